@@ -1,0 +1,1 @@
+//! A lock-free concurrent cache that ends cache stampedes.
