@@ -1,1 +1,67 @@
 //! A lock-free concurrent cache that ends cache stampedes.
+//!
+//! When a hot key expires, an ordinary cache sends every request to the database, or makes them all
+//! wait for one. herdless refreshes the key shortly *before* it expires: each read makes a
+//! [random draw](should_refresh) that grows likelier near the end, and one CAS lets exactly one
+//! caller reload while the others keep reading.
+//!
+//! ```
+//! use herdless::Cache;
+//! use std::time::Duration;
+//!
+//! let counts = Cache::<String, u64>::builder(10_000).ttl(Duration::from_secs(300)).build()?;
+//! let total = counts.get_or_load("orders", || "1284503".parse())?;
+//! assert_eq!(total, 1_284_503);
+//!
+//! counts.invalidate("orders"); // after a write: no later call sees the old total
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Cache`] serves threads and tasks, and [`CacheBuilder`] lists its options.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio` | `LoadingCache`, which owns its loader and refreshes in the background |
+//! | `redis` | `FleetCache`, with one load across all instances of a service |
+//! | `metrics` | `herdless_*` counters, gauges and a load-time histogram for the `metrics` crate |
+//! | `tracing` | a `load` span around each loader, and a warning for each failure |
+
+// Imports point one way: each module uses only those above it in this list.
+mod sync;
+
+mod clock;
+mod error;
+mod key;
+
+mod table;
+
+mod eviction;
+mod expiry;
+mod flight;
+mod stats;
+mod tags;
+
+mod telemetry;
+
+mod store;
+
+mod load;
+
+mod cache;
+
+mod builder;
+
+#[cfg(feature = "tokio")]
+mod loading;
+
+pub use builder::CacheBuilder;
+pub use cache::{Cache, Entry, Iter, Pinned, WeakCache};
+pub use clock::{Clock, ManualClock};
+pub use equivalent::Equivalent;
+pub use error::{ConfigError, LoadError};
+pub use expiry::should_refresh;
+pub use key::{DefaultHasher, ToKey};
+#[cfg(feature = "tokio")]
+pub use loading::{LoadingCache, WeakLoadingCache};
+pub use stats::Stats;
+pub use store::{Compute, RemovalCause};

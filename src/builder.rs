@@ -1,0 +1,334 @@
+//! Settings, and their checks.
+
+use std::any::Any;
+use std::fmt::{self, Display};
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::cache::Cache;
+use crate::clock::{CacheClock, Clock, NEVER, nanos};
+use crate::error::{ConfigError, LoadError};
+use crate::expiry::{Expiry, Tunable, check_beta};
+use crate::flight::Limiter;
+use crate::key::DefaultHasher;
+use crate::store::{Hooks, RemovalCause, Shields, Store};
+use crate::sync::ArcSwap;
+use crate::tags::Tags;
+
+/// The settings of a cache, from [`Cache::builder`]. Bad ones are reported when it is built.
+#[must_use]
+pub struct CacheBuilder<K, V, S = DefaultHasher> {
+    settings: Settings,
+    clock: CacheClock,
+    hooks: Hooks<K, V>,
+    hasher: S,
+}
+
+#[derive(Debug, Default)]
+struct Settings {
+    name: String,
+    capacity: u64,
+    ttl: Option<Duration>,
+    time_to_idle: Option<Duration>,
+    jitter: f64,
+    beta: f64,
+    min_lead: f64,
+    stale_while_revalidate: Option<Duration>,
+    stale_if_error: Duration,
+    error_ttl: Duration,
+    wait_timeout: Option<Duration>,
+    load_timeout: Option<Duration>,
+    max_concurrent_loads: Option<usize>,
+    max_queued_loads: Option<usize>,
+}
+
+impl<K, V> Cache<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    /// Starts a cache that holds at most `capacity` values, or that much weight if it has a
+    /// [`weigher`](CacheBuilder::weigher).
+    ///
+    /// The capacity is a limit, not an allocation. Above 2⁵² it counts as 2⁵², as do weights.
+    pub fn builder(capacity: u64) -> CacheBuilder<K, V> {
+        let name = "default".to_owned();
+        CacheBuilder {
+            settings: Settings {
+                name,
+                capacity,
+                jitter: 0.1,
+                beta: 1.0,
+                min_lead: 0.01,
+                ..Settings::default()
+            },
+            clock: CacheClock::default(),
+            hooks: Hooks {
+                weigher: None,
+                ttl_by: None,
+                on_removal: None,
+                on_load_error: None,
+                tags: None,
+            },
+            hasher: DefaultHasher::default(),
+        }
+    }
+}
+
+impl<K, V, S> CacheBuilder<K, V, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// The longest lifetime of a value, from the end of its load. With neither this nor
+    /// [`ttl_by`](Self::ttl_by), values do not expire and nothing refreshes early.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.settings.ttl = Some(ttl);
+        self
+    }
+
+    /// A lifetime for each value, from the *start* of its load and without jitter: for tokens and
+    /// "not found" results. With [`ttl`](Self::ttl) too, the shorter wins.
+    pub fn ttl_by(mut self, ttl_of: impl Fn(&K, &V) -> Duration + Send + Sync + 'static) -> Self {
+        self.hooks.ttl_by = Some(Box::new(move |key, value| nanos(ttl_of(key, value))));
+        self
+    }
+
+    /// Also expires a value that has been neither read nor stored for this long. That may be up to
+    /// a sixteenth early, so that hits seldom write.
+    pub fn time_to_idle(mut self, idle: Duration) -> Self {
+        self.settings.time_to_idle = Some(idle);
+        self
+    }
+
+    /// Cuts each value's [`ttl`](Self::ttl) by a random share up to this, so that keys loaded
+    /// together do not expire together. From 0 to 1; the default is 0.1.
+    pub fn jitter(mut self, share: f64) -> Self {
+        self.settings.jitter = share;
+        self
+    }
+
+    /// The eagerness of early refresh: with `s` left, a loading read refreshes with probability
+    /// `exp(−s / (beta · load time))`. The default is 1, and 0 turns it off.
+    pub fn beta(mut self, beta: f64) -> Self {
+        self.settings.beta = beta;
+        self
+    }
+
+    /// A floor on the load time that the draw uses, as a share of the lifetime. Without it a quick
+    /// load would refresh only in the last instant. From 0 to 1; the default is 0.01.
+    pub fn min_lead(mut self, share: f64) -> Self {
+        self.settings.min_lead = share;
+        self
+    }
+
+    /// Makes the capacity a total weight. It runs once for each value; 0 counts as 1.
+    pub fn weigher(mut self, weigh: impl Fn(&K, &V) -> u64 + Send + Sync + 'static) -> Self {
+        self.hooks.weigher = Some(Box::new(weigh));
+        self
+    }
+
+    /// Hears once of each stored value that leaves, except when the cache drops.
+    ///
+    /// It runs inside whichever call removed the value, and may call the cache through a
+    /// [`downgrade`](Cache::downgrade)d handle. A panic in it reaches the panic hook but no caller.
+    pub fn on_removal(
+        mut self,
+        listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.on_removal = Some(Box::new(listener));
+        self
+    }
+
+    /// Hears once of each load that fails, including refreshes whose error no caller sees.
+    ///
+    /// Callers may bring loaders with different error types, so the listener has to downcast:
+    ///
+    /// ```
+    /// # let _ = herdless::Cache::<String, u64>::builder(10)
+    /// .on_load_error(|key, error| {
+    ///     match error.loader_error().and_then(|error| error.downcast_ref::<std::io::Error>()) {
+    ///         Some(error) => eprintln!("loading {key}: {error}"),
+    ///         None => eprintln!("loading {key}: {error:?}"),
+    ///     }
+    /// })
+    /// # ;
+    /// ```
+    pub fn on_load_error(
+        mut self,
+        listener: impl Fn(&K, &LoadError<dyn Any + Send + Sync>) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.on_load_error = Some(Box::new(listener));
+        self
+    }
+
+    /// Gives each key its tags for [`Cache::invalidate_tag`]. Tags are compared as text.
+    ///
+    /// ```
+    /// let counts = herdless::Cache::<(&str, u32), u64>::builder(100)
+    ///     .tags_by(|&(table, _customer)| [table])
+    ///     .build()?;
+    /// counts.insert(("orders", 7), 12);
+    /// counts.invalidate_tag("orders");
+    /// assert_eq!(counts.get(&("orders", 7)), None);
+    /// # Ok::<(), herdless::ConfigError>(())
+    /// ```
+    pub fn tags_by<T>(mut self, tags_of: impl Fn(&K) -> T + Send + Sync + 'static) -> Self
+    where
+        T: IntoIterator<Item: Display>,
+    {
+        let as_text = move |key: &K| tags_of(key).into_iter().map(|tag| tag.to_string()).collect();
+        self.hooks.tags = Some(Box::new(Tags::new(Box::new(as_text))));
+        self
+    }
+
+    /// For this long after its TTL, serves a value at once while it reloads in the background.
+    /// Only a cache that owns its loader can do that.
+    pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
+        self.settings.stale_while_revalidate = Some(window);
+        self
+    }
+
+    /// For this long after its TTL, serves a value if its reload fails, times out or is refused.
+    /// Failed reloads are then retried at gaps that grow from 250 ms to 4 s.
+    pub fn stale_if_error(mut self, window: Duration) -> Self {
+        self.settings.stale_if_error = window;
+        self
+    }
+
+    /// Answers for a key with its last failure for this long, in place of loading again. A write or
+    /// an invalidation ends that. At most 65,536 failures are remembered at a time.
+    pub fn error_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.error_ttl = ttl;
+        self
+    }
+
+    /// Bounds, in real time, a caller's wait for another's load, for a background load, or for a
+    /// turn under [`max_concurrent_loads`](Self::max_concurrent_loads). The load carries on.
+    pub fn wait_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.wait_timeout = Some(timeout);
+        self
+    }
+
+    /// Cuts loose a load that has run this long: its waiters get [`LoadError::TimedOut`] and the
+    /// next caller leads. A background load is dropped. A caller's own loader runs on, and its
+    /// result goes to that caller alone.
+    pub fn load_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.load_timeout = Some(timeout);
+        self
+    }
+
+    /// Runs at most this many loaders at once. Further loads queue in order, and refreshes give way.
+    ///
+    /// A load that one of this cache's running loaders needs starts at once, on its behalf, so that
+    /// nested loads cannot deadlock.
+    pub fn max_concurrent_loads(mut self, limit: usize) -> Self {
+        self.settings.max_concurrent_loads = Some(limit);
+        self
+    }
+
+    /// Refuses a load with [`LoadError::Overloaded`] when this many already queue under
+    /// [`max_concurrent_loads`](Self::max_concurrent_loads).
+    pub fn max_queued_loads(mut self, limit: usize) -> Self {
+        self.settings.max_queued_loads = Some(limit);
+        self
+    }
+
+    /// Names the cache in `Debug`, metrics and traces.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.settings.name = name.into();
+        self
+    }
+
+    /// Replaces the [`DefaultHasher`]. Clones of `hasher` must hash alike.
+    pub fn hasher<T: BuildHasher>(self, hasher: T) -> CacheBuilder<K, V, T> {
+        CacheBuilder { settings: self.settings, clock: self.clock, hooks: self.hooks, hasher }
+    }
+
+    /// Replaces the system's monotonic clock, say with a [`ManualClock`](crate::ManualClock).
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.clock = CacheClock::custom(clock);
+        self
+    }
+
+    /// Makes a cache whose callers bring their loaders.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or would do nothing. The error names it.
+    pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
+        ConfigError::unless(
+            self.settings.stale_while_revalidate.is_none(),
+            "stale_while_revalidate",
+            "needs a cache that owns its loader: use `build_loading`",
+        )?;
+        self.build_any()
+    }
+
+    pub(crate) fn build_any(self) -> Result<Cache<K, V, S>, ConfigError> {
+        let Self { settings, clock, hooks, hasher } = self;
+        settings.check()?;
+        let expiry = Expiry {
+            clock,
+            tunable: ArcSwap::from_pointee(Tunable {
+                ttl: settings.ttl.map(nanos),
+                beta: settings.beta,
+            }),
+            jitter: settings.jitter,
+            min_lead: settings.min_lead,
+            time_to_idle: settings.time_to_idle.map(nanos),
+            stale_while_revalidate: settings.stale_while_revalidate.map_or(0, nanos),
+            stale_if_error: nanos(settings.stale_if_error),
+        };
+        let max_queued = settings.max_queued_loads.unwrap_or(usize::MAX);
+        let shields = Shields {
+            wait_timeout: settings.wait_timeout.map_or(NEVER, nanos),
+            load_timeout: settings.load_timeout.map_or(NEVER, nanos),
+            error_ttl: nanos(settings.error_ttl),
+            limiter: settings
+                .max_concurrent_loads
+                .map(|limit| Arc::new(Limiter::new(limit, max_queued))),
+            remembered: Arc::default(),
+        };
+        let store = Store::new(settings.capacity, expiry, hooks, shields, settings.name);
+        Ok(Cache { store: Arc::new(store), hasher })
+    }
+}
+
+impl Settings {
+    fn check(&self) -> Result<(), ConfigError> {
+        check_beta(self.beta)?;
+        for (option, share) in [("jitter", self.jitter), ("min_lead", self.min_lead)] {
+            let is_share = (0.0..=1.0).contains(&share);
+            ConfigError::unless(
+                is_share,
+                option,
+                format_args!("must be between 0 and 1, not {share}"),
+            )?;
+        }
+        let no_load_could_run = "must be above zero, or no load could finish";
+        ConfigError::unless(
+            self.load_timeout != Some(Duration::ZERO),
+            "load_timeout",
+            no_load_could_run,
+        )?;
+        ConfigError::unless(
+            self.max_concurrent_loads != Some(0),
+            "max_concurrent_loads",
+            no_load_could_run,
+        )?;
+        ConfigError::unless(
+            self.max_queued_loads.is_none() || self.max_concurrent_loads.is_some(),
+            "max_queued_loads",
+            "does nothing without `max_concurrent_loads`",
+        )
+    }
+}
+
+impl<K, V, S> fmt::Debug for CacheBuilder<K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CacheBuilder").field(&self.settings).finish()
+    }
+}

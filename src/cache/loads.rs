@@ -1,0 +1,228 @@
+//! Reads that bring their own loader.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::hash::{BuildHasher, Hash};
+use std::pin::pin;
+
+use super::{Cache, Entry};
+use crate::error::LoadError;
+use crate::key::ToKey;
+use crate::load::{Intent, Request};
+use crate::sync::block_on;
+use crate::table::{EntryRef, KeyHash, SharedEntry};
+
+/// Whether a caller can take an error.
+#[derive(Clone, Copy)]
+enum Errors {
+    Returned,
+    Outlasted,
+}
+
+impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
+    /// The key's value, from the cache or else from `loader`.
+    ///
+    /// Callers that miss together share one load. Shortly before a value expires, one caller runs
+    /// its loader and returns the new value while the others get the current one. If that refresh
+    /// fails, it returns the current value too, and later refreshes back off.
+    ///
+    /// It blocks the thread while it waits. In async code use
+    /// [`get_or_load_async`](Self::get_or_load_async), which shares the same loads.
+    ///
+    /// # Errors
+    ///
+    /// The loader's error goes to all callers of that load, and is not cached unless `error_ttl`
+    /// is set. See [`LoadError`] for the others.
+    ///
+    /// # Panics
+    ///
+    /// If this caller's loader does. Its waiters get [`LoadError::Panicked`].
+    #[inline]
+    pub fn get_or_load<Q, E>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> Result<V, E>,
+    ) -> Result<V, LoadError<E>>
+    where
+        Q: ToKey<K> + ?Sized,
+        V: Clone,
+        E: Send + Sync + 'static,
+    {
+        self.load_blocking(key, Errors::Returned, loader, clone_value)
+    }
+
+    /// [`get_or_load`](Self::get_or_load) for any executor.
+    ///
+    /// The future is `Send` whenever the loader and its future are. If it is dropped while it
+    /// loads, one waiter takes over with its own loader.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let counts = herdless::Cache::<String, u64>::builder(100).build()?;
+    /// let count = counts.get_or_load_async("orders", || async { "7".parse() }).await?;
+    /// assert_eq!(count, 7);
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    pub fn get_or_load_async<Q, E, Fut>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> Fut,
+    ) -> impl Future<Output = Result<V, LoadError<E>>>
+    where
+        Q: ToKey<K> + ?Sized,
+        V: Clone,
+        E: Send + Sync + 'static,
+        Fut: Future<Output = Result<V, E>>,
+    {
+        self.load_async(key, Errors::Returned, loader, clone_value)
+    }
+
+    /// [`get_or_load`](Self::get_or_load), returning a handle. `V` need not be `Clone`, and
+    /// [`Entry::is_stale`] tells whether a stale option was used.
+    pub fn get_or_load_entry<Q, E>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> Result<V, E>,
+    ) -> Result<Entry<K, V>, LoadError<E>>
+    where
+        Q: ToKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        self.load_blocking(key, Errors::Returned, loader, |entry| {
+            Entry::new(&self.store, entry.share())
+        })
+    }
+
+    /// [`get_or_load_entry`](Self::get_or_load_entry) for any executor.
+    pub fn get_or_load_entry_async<Q, E, Fut>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> Fut,
+    ) -> impl Future<Output = Result<Entry<K, V>, LoadError<E>>>
+    where
+        Q: ToKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        Fut: Future<Output = Result<V, E>>,
+    {
+        self.load_async(key, Errors::Returned, loader, |entry| {
+            Entry::new(&self.store, entry.share())
+        })
+    }
+
+    /// [`get_or_load`](Self::get_or_load) for a loader that cannot fail. It waits out
+    /// `wait_timeout` and `max_queued_loads`, and loads for itself after another caller's failure.
+    ///
+    /// # Panics
+    ///
+    /// If the loader does, or if this is called from the same key's loader.
+    #[inline]
+    pub fn get_or_insert_with<Q>(&self, key: &Q, loader: impl FnOnce() -> V) -> V
+    where
+        Q: ToKey<K> + ?Sized,
+        V: Clone,
+    {
+        expect_value(self.load_blocking(key, Errors::Outlasted, || Ok(loader()), clone_value))
+    }
+
+    /// [`get_or_insert_with`](Self::get_or_insert_with) for any executor.
+    #[inline]
+    pub fn get_or_insert_with_async<Q, Fut>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> Fut,
+    ) -> impl Future<Output = V>
+    where
+        Q: ToKey<K> + ?Sized,
+        V: Clone,
+        Fut: Future<Output = V>,
+    {
+        let mut loader = Some(loader);
+        async move {
+            let loader = &mut loader;
+            let fallible = move || {
+                let loader = loader;
+                async move { Ok(loader.take().expect("it is called once")().await) }
+            };
+            expect_value(self.load_async(key, Errors::Outlasted, fallible, clone_value).await)
+        }
+    }
+
+    #[inline]
+    fn load_blocking<Q: ToKey<K> + ?Sized, E: Send + Sync + 'static, R>(
+        &self,
+        key: &Q,
+        errors: Errors,
+        loader: impl FnOnce() -> Result<V, E>,
+        view: impl Fn(EntryRef<K, V>) -> R,
+    ) -> Result<R, LoadError<E>> {
+        let hash = self.hash(key);
+        self.store.try_hit(hash, key, &view).or_else(|intent| {
+            Ok(view(self.run_blocking(hash, key, intent, errors, loader)?.borrow()))
+        })
+    }
+
+    #[inline(never)]
+    fn run_blocking<Q: ToKey<K> + ?Sized, E: Send + Sync + 'static>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        intent: Intent,
+        errors: Errors,
+        loader: impl FnOnce() -> Result<V, E>,
+    ) -> Result<SharedEntry<K, V>, LoadError<E>> {
+        block_on(pin!(self.request(hash, key, intent, errors).run(&mut Some(|| ready(loader())))))
+    }
+
+    /// Not an `async fn`, whose arguments would take their room in the future twice.
+    #[inline]
+    fn load_async<
+        Q: ToKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        R,
+        Fut: Future<Output = Result<V, E>>,
+    >(
+        &self,
+        key: &Q,
+        errors: Errors,
+        loader: impl FnOnce() -> Fut,
+        view: impl Fn(EntryRef<K, V>) -> R,
+    ) -> impl Future<Output = Result<R, LoadError<E>>> {
+        let mut loader = Some(loader);
+        async move {
+            let hash = self.hash(key);
+            let intent = match self.store.try_hit(hash, key, &view) {
+                Ok(viewed) => return Ok(viewed),
+                Err(intent) => intent,
+            };
+            let entry = self.request(hash, key, intent, errors).run(&mut loader).await?;
+            Ok(view(entry.borrow()))
+        }
+    }
+
+    #[inline]
+    fn request<'a, Q: ToKey<K> + ?Sized>(
+        &'a self,
+        hash: KeyHash,
+        key: &'a Q,
+        intent: Intent,
+        errors: Errors,
+    ) -> Request<'a, K, V, Q> {
+        let request = Request::new(&self.store, hash, key, intent);
+        match errors {
+            Errors::Returned => request,
+            Errors::Outlasted => request.infallible(),
+        }
+    }
+}
+
+#[inline]
+fn clone_value<K, V: Clone>(entry: EntryRef<K, V>) -> V {
+    entry.value.clone()
+}
+
+#[inline]
+fn expect_value<V>(result: Result<V, LoadError<Infallible>>) -> V {
+    result.unwrap_or_else(|recursive| panic!("get_or_insert_with: {recursive}"))
+}

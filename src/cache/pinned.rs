@@ -1,0 +1,128 @@
+//! Many reads under one epoch pin.
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+
+use equivalent::Equivalent;
+
+use super::Cache;
+use crate::clock::system_time_at_most;
+use crate::expiry::{is_settled, is_settled_at};
+use crate::key::DefaultHasher;
+use crate::stats::{Counter, Tally};
+use crate::store::{CHORE_PERIOD, Reader, Store};
+
+/// How many keys of a batch are in flight at once: about what a core can have outstanding.
+const STRIDE: usize = 32;
+
+/// The guard from [`Cache::pin`]. Its reads lend values for as long as it lives.
+///
+/// While it lives, no herdless cache in the process can free a value that is removed, so drop it
+/// soon. It is not `Send`.
+pub struct Pinned<'c, K, V, S = DefaultHasher> {
+    cache: &'c Cache<K, V, S>,
+    // The reader unpins before the chores run, so it must be declared first.
+    reader: Reader<'c, K, V>,
+    reads: Reads<'c, K, V>,
+}
+
+/// Counts reads, and does the chores that fall due once the pin has ended.
+struct Reads<'c, K, V> {
+    store: &'c Store<K, V>,
+    tally: &'c Tally,
+    periods_at_start: u64,
+}
+
+fn periods(tally: &Tally) -> u64 {
+    tally.get(Counter::Hits).wrapping_add(tally.get(Counter::Misses)) / CHORE_PERIOD
+}
+
+impl<K, V> Drop for Reads<'_, K, V> {
+    #[inline]
+    fn drop(&mut self) {
+        if periods(self.tally) != self.periods_at_start {
+            self.store.do_chores(Counter::Hits);
+        }
+    }
+}
+
+impl<K, V, S> Cache<K, V, S> {
+    /// Pins the thread once for many reads, which then clone nothing.
+    ///
+    /// ```
+    /// let names = herdless::Cache::builder(100).build()?;
+    /// names.insert(1, "one".to_owned());
+    /// let pinned = names.pin();
+    /// let name: Option<&String> = pinned.get(&1);
+    /// assert_eq!(name.unwrap(), "one");
+    /// # Ok::<(), herdless::ConfigError>(())
+    /// ```
+    #[inline]
+    pub fn pin(&self) -> Pinned<'_, K, V, S> {
+        let (store, tally) = (&*self.store, self.store.counters.own());
+        let reads = Reads { store, tally, periods_at_start: periods(tally) };
+        Pinned { cache: self, reader: store.table.reader(), reads }
+    }
+}
+
+impl<K, V, S: BuildHasher> Pinned<'_, K, V, S> {
+    /// The key's value as of this call, not as of the pin. It is never an expired one.
+    #[inline]
+    pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&V> {
+        let entry = self.reads.store.fresh(&self.reader, self.cache.hash(key), key, is_settled);
+        self.reads.tally.count(if entry.is_some() { Counter::Hits } else { Counter::Misses });
+        entry.map(|entry| &entry.get().value)
+    }
+
+    /// [`Cache::get_batch`] without the clones.
+    #[inline]
+    pub fn get_batch<'k, Q>(&self, keys: impl IntoIterator<Item = &'k Q>) -> Vec<Option<&V>>
+    where
+        Q: Hash + Equivalent<K> + ?Sized + 'k,
+    {
+        self.map_batch(keys, |value| value)
+    }
+
+    #[inline]
+    pub(super) fn map_batch<'p, 'k, Q, R>(
+        &'p self,
+        keys: impl IntoIterator<Item = &'k Q>,
+        view: impl Fn(&'p V) -> R,
+    ) -> Vec<Option<R>>
+    where
+        Q: Hash + Equivalent<K> + ?Sized + 'k,
+    {
+        let Reads { store, tally, .. } = self.reads;
+        let mut keys = keys.into_iter().fuse().map(|key| {
+            let hash = self.cache.hash(key);
+            store.table.prefetch_group(hash);
+            (key, hash)
+        });
+        let mut results = Vec::with_capacity(keys.size_hint().0);
+        while let Some(first) = keys.next() {
+            let (mut stride, mut length) = ([first; STRIDE], 1);
+            for key in keys.by_ref().take(STRIDE - 1) {
+                stride[length] = key;
+                length += 1;
+            }
+            let (batch, at_most) = (&stride[..length], system_time_at_most());
+            batch.iter().for_each(|&(_, hash)| self.reader.prefetch_node(hash));
+            let mut hits = 0;
+            results.extend(batch.iter().map(|&(key, hash)| {
+                let entry =
+                    store.fresh(&self.reader, hash, key, |entry| is_settled_at(entry, at_most))?;
+                hits += 1;
+                Some(view(&entry.get().value))
+            }));
+            tally.add(Counter::Hits, hits);
+            tally.add(Counter::Misses, length as u64 - hits);
+        }
+        results
+    }
+}
+
+impl<K, V, S> fmt::Debug for Pinned<'_, K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pinned").field(self.cache).finish()
+    }
+}

@@ -1,0 +1,91 @@
+//! Writes and invalidations.
+
+use std::fmt::Display;
+use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
+
+use equivalent::Equivalent;
+
+use super::{Cache, Entry};
+use crate::clock::nanos;
+use crate::expiry::Lifetime;
+use crate::key::ToKey;
+use crate::store::Compute;
+
+/// Each of these *voids* a load in flight for the keys that it changes. That load's callers still
+/// get its result, but it is not stored and later callers do not join it.
+impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
+    /// Stores a value, evicting others if need be, and voids a load of the key.
+    ///
+    /// A value heavier than the whole capacity is not stored, but still removes the old one.
+    #[inline]
+    pub fn insert(&self, key: K, value: V) {
+        self.store.insert(self.hash(&key), key, value, Lifetime::Default);
+    }
+
+    /// [`insert`](Self::insert) with exactly this lifetime, in place of `ttl`, `ttl_by` and jitter.
+    pub fn insert_with_ttl(&self, key: K, value: V, ttl: Duration) {
+        self.store.insert(self.hash(&key), key, value, Lifetime::Exactly(nanos(ttl)));
+    }
+
+    /// Changes a key's value atomically, and returns the value that it then has.
+    ///
+    /// `decide` sees the unexpired value, if there is one; it never waits for a load. It runs again
+    /// if another thread changes the key first, so it should have no side effects.
+    ///
+    /// ```
+    /// use herdless::{Cache, Compute};
+    ///
+    /// let visits = Cache::<String, u64>::builder(100).build()?;
+    /// let count = |old: Option<&u64>| Compute::Put(old.unwrap_or(&0) + 1);
+    /// visits.compute("/", count);
+    /// assert_eq!(*visits.compute("/", count).unwrap(), 2);
+    /// # Ok::<(), herdless::ConfigError>(())
+    /// ```
+    #[inline]
+    pub fn compute<Q: ToKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        decide: impl FnMut(Option<&V>) -> Compute<V>,
+    ) -> Option<Entry<K, V>> {
+        let entry = self.store.compute(self.hash(key), key, decide)?;
+        Some(Entry::new(&self.store, entry))
+    }
+
+    /// Removes the key's value and voids its load.
+    #[inline]
+    pub fn invalidate<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) {
+        self.store.remove(self.hash(key), key, |_| ());
+    }
+
+    /// [`invalidate`](Self::invalidate), returning a clone of the value unless it had expired.
+    pub fn remove<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V>
+    where
+        V: Clone,
+    {
+        let store = &self.store;
+        store.remove(self.hash(key), key, |entry| {
+            store.is_fresh(entry).then(|| entry.value.clone())
+        })?
+    }
+
+    /// Removes the values that `is_doomed` picks, and voids every load in flight, since their
+    /// values are not known yet. It visits every entry, and may ask about one twice.
+    pub fn invalidate_if(&self, is_doomed: impl FnMut(&K, &V) -> bool) {
+        self.store.remove_where(is_doomed);
+    }
+
+    /// Removes every value and voids every load.
+    pub fn clear(&self) {
+        self.invalidate_if(|_, _| true);
+    }
+
+    /// Voids the values and loads of all keys that [`tags_by`](crate::CacheBuilder::tags_by) gave
+    /// this tag, in constant time.
+    ///
+    /// No later call sees them. They leave [`len`](Self::len) and reach the listener as expired
+    /// values do: during later calls. Without `tags_by`, no key has a tag.
+    pub fn invalidate_tag(&self, tag: impl Display) {
+        self.store.remove_tag(&tag.to_string());
+    }
+}

@@ -1,0 +1,257 @@
+//! Finding a victim, whichever other threads have stopped.
+
+use super::fifo::{Chunk, MAX_CHUNK};
+use super::lane::{Lane, Middle};
+use super::policy::{QUEUES, Queue, Verdict};
+use crate::sync::{Padded, Relaxed, random_u32, spin_loop};
+use crate::table::{EntryRef, Held, Ident, Node, PerThread, Reader, SHARDS, Slot, TryLock, Writer};
+
+/// Tries for the middle's lock, which is held for a few moves, before doing without.
+const TRIES: usize = if cfg!(loom) { 1 } else { 32 };
+
+/// Readers can keep every count above zero. After this many reprieves, the next ticket goes.
+const MAX_REPRIEVES: usize = 1_024;
+
+/// How many tickets ahead the group, and then the entry, are fetched.
+const GROUP_LEAD: usize = 5;
+const ENTRY_LEAD: usize = 2;
+
+#[derive(Default)]
+pub(crate) struct Evictor {
+    middle: Padded<TryLock<Middle>>,
+    lanes: PerThread<TryLock<Lane>>,
+}
+
+/// One write's use of the evictor. It runs no user code.
+pub(crate) struct Turn<'w, 't, K, V, P> {
+    evictor: &'w Evictor,
+    lane: Held<'w, Lane>,
+    table: &'w Writer<'t, K, V, P>,
+}
+
+impl Evictor {
+    #[inline]
+    pub(crate) fn turn<'w, 't, K, V, P>(
+        &'w self,
+        table: &'w Writer<'t, K, V, P>,
+    ) -> Turn<'w, 't, K, V, P> {
+        Turn { evictor: self, lane: self.lanes.lock_own(), table }
+    }
+
+    /// Takes back one thread's tickets, and drops some dead ones. Threads take turns.
+    pub(crate) fn tidy_some<K, V, P>(&self, table: &Reader<K, V, P>, turn: u64) {
+        if let Some(mut middle) = self.middle.try_lock() {
+            if let Some(mut lane) = self.lanes.by_turn(turn).and_then(TryLock::try_lock) {
+                lane.flush(&mut middle);
+            }
+            compact_if_due(&mut middle, table, 16);
+        }
+    }
+
+    /// Takes back all tickets, and drops the dead ones if they are many.
+    pub(crate) fn tidy_all<K, V, P>(&self, table: &Reader<K, V, P>) {
+        if let Some(mut middle) = self.lock_middle() {
+            self.flush_lanes(&mut middle);
+            compact_if_due(&mut middle, table, usize::MAX);
+        }
+    }
+
+    fn flush_lanes(&self, middle: &mut Middle) {
+        self.lanes.for_each(&mut |lane| {
+            if let Some(mut lane) = lane.try_lock() {
+                lane.flush(middle);
+            }
+        });
+    }
+
+    fn lock_middle(&self) -> Option<Held<'_, Middle>> {
+        self.middle.try_lock().or_else(|| {
+            (1..TRIES).find_map(|_| {
+                (0..4).for_each(|_| spin_loop());
+                self.middle.try_lock()
+            })
+        })
+    }
+}
+
+impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
+    /// Gives a key that has just been stored its ticket.
+    #[inline]
+    pub(crate) fn admit(&mut self, entry: EntryRef<K, V>) {
+        let lengths = self.lane.lengths;
+        let (queue, ticket) = self.lane.policy.admit(entry, lengths);
+        self.push(queue, ticket);
+    }
+
+    /// Notes that entries have left without their tickets.
+    #[inline]
+    pub(crate) fn forget(&mut self, entries: usize) {
+        self.lane.dead += entries as isize;
+    }
+
+    /// Removes one value other than `keep`, and returns it. `None` if there is no other.
+    #[inline]
+    pub(crate) fn evict(&mut self, keep: Option<Ident>) -> Option<EntryRef<'w, K, V>> {
+        let mut kept = None;
+        let victim = self.evict_by_policy(keep, &mut kept).or_else(|| self.evict_any(keep));
+        if let Some((queue, ticket)) = kept {
+            self.push(queue, ticket);
+        }
+        victim
+    }
+
+    #[inline]
+    fn evict_by_policy(
+        &mut self,
+        keep: Option<Ident>,
+        kept: &mut Option<(Queue, Ident)>,
+    ) -> Option<EntryRef<'w, K, V>> {
+        let mut reprieves = 0;
+        loop {
+            let (queue, ticket) = self.next_ticket()?;
+            if kept.is_none() && keep == Some(ticket) {
+                *kept = Some((queue, ticket));
+                continue;
+            }
+            let Some((slot, entry)) = self.holder(ticket).filter(|_| keep != Some(ticket)) else {
+                self.lane.dead -= 1;
+                continue;
+            };
+            let lengths = self.lane.lengths;
+            match self.lane.policy.judge(queue, ticket, entry, lengths) {
+                Verdict::Requeue(queue, ticket) if reprieves < MAX_REPRIEVES => {
+                    reprieves += 1;
+                    self.push(queue, ticket);
+                }
+                _ if slot.remove_entry() => return Some(entry),
+                // The slot changed, and whatever holds it now may still need the ticket.
+                _ => self.push(queue, ticket),
+            }
+        }
+    }
+
+    #[inline]
+    #[expect(clippy::type_complexity, reason = "a pair")]
+    fn holder(&self, ticket: Ident) -> Option<(Slot<'w, 't, K, V, P>, EntryRef<'w, K, V>)> {
+        let slot = self.table.slot(ticket.hash(), |node| holds(node, ticket))?;
+        let entry = slot.node.entry()?;
+        Some((slot, entry))
+    }
+
+    /// The last resort, when all tickets are with stopped threads: walk the table.
+    #[cold]
+    fn evict_any(&mut self, keep: Option<Ident>) -> Option<EntryRef<'w, K, V>> {
+        let first = random_u32() as usize % SHARDS;
+        loop {
+            let shards = (0..SHARDS).map(|step| (first + step) % SHARDS);
+            let slots = shards.flat_map(|shard| self.table.slots(shard));
+            let others = slots.filter_map(|slot| Some((slot.node.entry()?, slot)));
+            let others = others.filter(|(entry, _)| keep != Some(entry.ident));
+            let (entry, slot) = others.take(8).min_by_key(|(entry, _)| entry.uses.load(Relaxed))?;
+            if slot.remove_entry() {
+                self.forget(1);
+                return Some(entry);
+            }
+        }
+    }
+
+    #[inline]
+    fn next_ticket(&mut self) -> Option<(Queue, Ident)> {
+        let lengths = self.lane.lengths;
+        let queue = self.lane.policy.choose(lengths);
+        let Some(ticket) = self.lane.pop_head(queue) else { return self.refill(queue) };
+        let head = &self.lane.heads[queue as usize];
+        if let Some(ahead) = head.get(GROUP_LEAD) {
+            self.table.table().prefetch_group(ahead.hash());
+        }
+        if let Some(ahead) = head.get(ENTRY_LEAD) {
+            self.table.prefetch_node(ahead.hash());
+        }
+        Some((queue, ticket))
+    }
+
+    #[cold]
+    fn refill(&mut self, wanted: Queue) -> Option<(Queue, Ident)> {
+        let mut middle = self.evictor.lock_middle();
+        for is_last_try in [false, true] {
+            for queue in std::iter::once(wanted).chain(QUEUES) {
+                let lane = &mut *self.lane;
+                if lane.heads[queue as usize].is_empty() {
+                    match &mut middle {
+                        Some(middle) => lane.exchange(middle, Some(queue)),
+                        // The holder has stopped. A long tail is as good as a queue.
+                        None if lane.tails[queue as usize].len() > 4 * MAX_CHUNK => {
+                            lane.turn_tail_round(queue)
+                        }
+                        None => {}
+                    }
+                }
+                if let Some(ticket) = lane.pop_head(queue) {
+                    let ahead = lane.heads[queue as usize].iter().take(GROUP_LEAD);
+                    ahead.for_each(|ticket| self.table.table().prefetch_group(ticket.hash()));
+                    return Some((queue, ticket));
+                }
+            }
+            if let (Some(middle), false) = (&mut middle, is_last_try) {
+                self.evictor.flush_lanes(middle);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn push(&mut self, queue: Queue, ticket: Ident) {
+        if self.lane.push(queue, ticket) {
+            self.hand_over(queue);
+        }
+    }
+
+    #[cold]
+    fn hand_over(&mut self, queue: Queue) {
+        let lane = &mut *self.lane;
+        // A tail that outgrows its chunk doubles its memory, so the first try is the keenest.
+        let is_first_try = lane.tails[queue as usize].len() <= lane.chunk_size;
+        let middle =
+            if is_first_try { self.evictor.lock_middle() } else { self.evictor.middle.try_lock() };
+        if let Some(mut middle) = middle {
+            lane.exchange(&mut middle, None);
+            compact_if_due(&mut middle, self.table, 4);
+        } else if let tail = &mut lane.tails[queue as usize]
+            && tail.len() >= tail.capacity().max(4 * MAX_CHUNK)
+        {
+            // The holder has stopped, and dead tickets must not pile up meanwhile.
+            let before = tail.len();
+            keep_alive(tail, self.table);
+            tail.reserve(tail.len());
+            lane.dead -= (before - tail.len()) as isize;
+        }
+    }
+}
+
+#[inline]
+fn holds<K, V, P>(node: Node<K, V, P>, ticket: Ident) -> bool {
+    node.entry().is_some_and(|entry| entry.ident == ticket)
+}
+
+fn keep_alive<K, V, P>(chunk: &mut Chunk, table: &Reader<K, V, P>) {
+    chunk.iter().for_each(|ticket| table.table().prefetch_group(ticket.hash()));
+    chunk.retain(|&ticket| table.find(ticket.hash(), |node| holds(node, ticket)).is_some());
+}
+
+/// While over a third of the tickets are dead, drops those in up to `chunks` chunks.
+fn compact_if_due<K, V, P>(middle: &mut Middle, table: &Reader<K, V, P>, chunks: usize) {
+    // The count of dead tickets may be wrong, so two passes end it.
+    let mut passes = 0;
+    for _ in 0..chunks {
+        if middle.dead <= (middle.len() / 3) as isize || passes == 2 * QUEUES.len() {
+            break;
+        }
+        match middle.fifos[middle.compacting].compact_one(|chunk| keep_alive(chunk, table)) {
+            Some(dropped) => middle.dead -= dropped as isize,
+            None => {
+                middle.compacting = (middle.compacting + 1) % QUEUES.len();
+                passes += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Lifetimes, jitter and the early-refresh draw.
+
+mod deadlines;
+mod draw;
+mod freshness;
+mod lifetimes;
+mod load_time;
+
+pub(crate) use deadlines::Deadlines;
+pub use draw::should_refresh;
+pub(crate) use freshness::{Freshness, is_settled, is_settled_at};
+pub(crate) use lifetimes::{Birth, Expiry, Lifetime, Tunable, check_beta};
+pub(crate) use load_time::load_time_of;

@@ -1,0 +1,8 @@
+//! A cache that owns its loader, and runs it on Tokio tasks.
+
+mod build;
+mod cache;
+mod runner;
+mod source;
+
+pub use cache::{LoadingCache, WeakLoadingCache};

@@ -1,0 +1,117 @@
+//! One cache's state, and its reads and writes: the table joined to expiry, eviction and listeners.
+//!
+//! Callers bring the hash, so nothing from here down depends on the hasher.
+
+mod chores;
+mod edit;
+mod read;
+mod removal;
+mod remove;
+mod write;
+
+use std::sync::Arc;
+
+pub(crate) use chores::CHORE_PERIOD;
+pub(crate) use edit::{Edit, Put, Slot};
+pub(crate) use read::find;
+pub use removal::RemovalCause;
+pub use write::Compute;
+pub(crate) use write::Origin;
+
+use crate::clock::Nanos;
+use crate::error::Failure;
+use crate::eviction::{Budget, Evictor};
+use crate::expiry::{Deadlines, Expiry};
+use crate::flight::{Flight, Limiter};
+use crate::stats::Counters;
+use crate::table::{self, Table};
+use crate::tags::Tags;
+use crate::telemetry::Telemetry;
+
+pub(crate) type Reader<'s, K, V> = table::Reader<'s, K, V, Flight<K, V>>;
+pub(crate) type Node<'r, K, V> = table::Node<'r, K, V, Flight<K, V>>;
+
+type OfEntry<K, V, R> = Option<Box<dyn Fn(&K, &V) -> R + Send + Sync>>;
+type RemovalListener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
+type FailureListener<K> = Box<dyn Fn(&K, &Failure) + Send + Sync>;
+
+/// The user's closures.
+pub(crate) struct Hooks<K, V> {
+    pub weigher: OfEntry<K, V, u64>,
+    pub ttl_by: OfEntry<K, V, Nanos>,
+    pub on_removal: Option<RemovalListener<K, V>>,
+    pub on_load_error: Option<FailureListener<K>>,
+    pub tags: Option<Box<Tags<K>>>,
+}
+
+/// What protects callers from the backend, and the backend from callers.
+pub(crate) struct Shields {
+    /// `NEVER` if not set, as is `load_timeout`.
+    pub wait_timeout: Nanos,
+    pub load_timeout: Nanos,
+    pub error_ttl: Nanos,
+    pub limiter: Option<Arc<Limiter>>,
+    /// Each remembered failure holds a clone.
+    pub remembered: Arc<()>,
+}
+
+pub(crate) struct Store<K, V> {
+    pub table: Table<K, V, Flight<K, V>>,
+    pub counters: Counters,
+    pub expiry: Expiry,
+    pub budget: Budget,
+    evictor: Evictor,
+    pub deadlines: Deadlines,
+    pub hooks: Hooks<K, V>,
+    pub shields: Shields,
+    pub telemetry: Telemetry,
+    /// Set when the store drops, which ends its background loads.
+    #[cfg(feature = "tokio")]
+    pub closed: Arc<crate::flight::Signal<()>>,
+}
+
+impl<K, V> Store<K, V> {
+    pub(crate) fn new(
+        capacity: u64,
+        expiry: Expiry,
+        hooks: Hooks<K, V>,
+        shields: Shields,
+        name: String,
+    ) -> Self {
+        let store = Self {
+            table: Table::default(),
+            counters: Counters::default(),
+            expiry,
+            budget: Budget::new(capacity),
+            evictor: Evictor::default(),
+            deadlines: Deadlines::default(),
+            hooks,
+            shields,
+            telemetry: Telemetry::new(name),
+            #[cfg(feature = "tokio")]
+            closed: Arc::default(),
+        };
+        store.size_garbage_batches();
+        store
+    }
+
+    /// Keeps removed values that await freeing a small share of the capacity. A count says nothing
+    /// of size, and small caches tend to hold large values.
+    fn size_garbage_batches(&self) {
+        let share = if self.hooks.weigher.is_some() { 512 } else { 16 };
+        self.table.set_batch_weight((self.budget.capacity() / share).max(1));
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(crate) fn publish_metrics(&self, unless_within: std::time::Duration) {
+        let read = || (self.counters.snapshot(), self.counters.entries(), self.budget.used());
+        self.telemetry.metrics.publish(unless_within, read);
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl<K, V> Drop for Store<K, V> {
+    fn drop(&mut self) {
+        self.closed.set(());
+    }
+}

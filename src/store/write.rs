@@ -1,0 +1,115 @@
+//! Storing values: `insert` and `compute`.
+
+use super::removal::RemovalCause;
+use super::{Put, Store};
+use crate::clock::{NEVER, after};
+use crate::expiry::{Birth, Lifetime};
+use crate::key::ToKey;
+use crate::stats::Counter;
+use crate::sync::{AtomicU64, SeqCst, fence, thread_index};
+use crate::table::{Draft, Extra, Ident, KeyHash, Marks, SharedEntry};
+
+/// What [`Cache::compute`](crate::Cache::compute) should do with its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compute<V> {
+    /// Nothing. A load in flight carries on.
+    Keep,
+    /// Store this value, as `insert` would.
+    Put(V),
+    /// Remove the value, as `invalidate` would.
+    Remove,
+}
+
+/// Where a value comes from.
+pub(crate) struct Origin {
+    pub birth: Birth,
+    /// The key's tags as they stood before the value was made.
+    pub marks: Marks,
+    /// For a source that has to know which value it gave us; zero otherwise.
+    pub version: u64,
+}
+
+impl Origin {
+    #[inline]
+    fn inserted(lifetime: Lifetime, marks: Marks) -> Self {
+        Self { birth: Birth::inserted(lifetime), marks, version: 0 }
+    }
+}
+
+impl<K: Eq, V> Store<K, V> {
+    #[inline]
+    pub(crate) fn marks_of(&self, key: &K) -> Marks {
+        self.hooks.tags.as_ref().map_or_else(Marks::default, |tags| tags.marks_of(key))
+    }
+
+    #[inline]
+    pub(crate) fn new_ident(&self, hash: KeyHash) -> Ident {
+        // Each attempt to store counts as a write, so the serial changes between a key's stays.
+        Ident::new(hash, self.counters.own().get(Counter::Writes) + ((thread_index() as u64) << 40))
+    }
+
+    /// Runs the weigher and `ttl_by`.
+    #[inline]
+    pub(crate) fn draft(&self, hash: KeyHash, key: K, value: V, origin: Origin) -> Draft<K, V> {
+        let Origin { mut birth, marks, version } = origin;
+        if let (Lifetime::Default, Some(ttl_by)) = (birth.lifetime, &self.hooks.ttl_by) {
+            birth.lifetime = Lifetime::AtMost(ttl_by(&key, &value));
+        }
+        let weight = self.hooks.weigher.as_ref().map_or(1, |weigh| weigh(&key, &value).max(1));
+        let timing = self.expiry.timing(birth, !marks.is_empty());
+        let idle = self.expiry.time_to_idle;
+        let extra =
+            (weight != 1 || idle.is_some() || !marks.is_empty() || version != 0).then(|| {
+                let idle_until =
+                    AtomicU64::new(idle.map_or(NEVER, |idle| after(timing.born, idle)));
+                Extra { weight, idle_until, version, marks }
+            });
+        Draft::new(self.new_ident(hash), key, value, timing, extra)
+    }
+
+    #[inline]
+    pub(crate) fn insert(&self, hash: KeyHash, key: K, value: V, lifetime: Lifetime) {
+        self.table.prefetch_group(hash);
+        let origin = Origin::inserted(lifetime, self.marks_of(&key));
+        let mut draft = self.draft(hash, key, value, origin);
+        let edit = self.edit();
+        while let Put::Raced(again) = edit.put(edit.slot_of(hash, &draft.borrow().key), draft) {
+            draft = again;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn compute<Q: ToKey<K> + ?Sized>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        mut decide: impl FnMut(Option<&V>) -> Compute<V>,
+    ) -> Option<SharedEntry<K, V>> {
+        let edit = self.edit();
+        // For `Remove`; see the `remove` module.
+        fence(SeqCst);
+        loop {
+            // Taken before the old value is read, so that `invalidate_tag` voids what comes of it.
+            let marks = self.hooks.tags.as_ref().map(|tags| tags.marks_of(&key.to_key()));
+            let slot = edit.slot_of(hash, key);
+            let old =
+                slot.as_ref().and_then(|slot| slot.node.entry()).filter(|&old| self.is_fresh(old));
+            match decide(old.map(|old| &old.get().value)) {
+                Compute::Keep => return old.map(|old| old.share()),
+                Compute::Remove => {
+                    if slot.is_none_or(|slot| edit.remove(&slot, RemovalCause::Invalidated)) {
+                        return None;
+                    }
+                }
+                Compute::Put(value) => {
+                    let origin = Origin::inserted(Lifetime::Default, marks.unwrap_or_default());
+                    match edit.put(slot, self.draft(hash, key.to_key(), value, origin)) {
+                        Put::Stored(stored) => return Some(stored.share()),
+                        Put::Unfit(draft) => return Some(draft.into_shared()),
+                        Put::Raced(_) => {}
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The reference-counted entry: an `Arc<Entry>` whose count shares a word with other small fields.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr::NonNull;
+
+use super::hash::Ident;
+use super::marks::Marks;
+use crate::sync::{AcqRel, Acquire, AtomicU8, AtomicU32, AtomicU64, Relaxed};
+
+/// 56 bytes for `u64 → u64`. What a settled hit reads, `calm` to `value`, lies together.
+#[repr(C, align(8))]
+pub(crate) struct Entry<K, V> {
+    pub born: u64,
+    pub ident: Ident,
+    pub calm: AtomicU64,
+    references: AtomicU32,
+    pub load_time: u16,
+    pub uses: AtomicU8,
+    /// Whether the allocation is an [`Extended`].
+    is_extended: bool,
+    pub key: K,
+    pub value: V,
+    pub expires: u64,
+}
+
+/// The times that a new entry starts with.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Timing {
+    pub born: u64,
+    pub calm: u64,
+    pub expires: u64,
+    pub load_time: u16,
+}
+
+/// Fields that only some caches need, and only those pay for.
+pub(crate) struct Extra {
+    pub weight: u64,
+    pub idle_until: AtomicU64,
+    #[allow(dead_code, reason = "only a fleet reads it")]
+    pub version: u64,
+    pub marks: Marks,
+}
+
+#[repr(C)]
+struct Extended<K, V> {
+    entry: Entry<K, V>,
+    extra: Extra,
+}
+
+/// A borrowed entry. Unlike `&Entry`, it reaches the whole allocation.
+pub(crate) struct EntryRef<'a, K, V>(NonNull<Entry<K, V>>, PhantomData<&'a Entry<K, V>>);
+
+impl<K, V> Clone for EntryRef<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Copy for EntryRef<'_, K, V> {}
+
+impl<'a, K, V> EntryRef<'a, K, V> {
+    /// # Safety
+    ///
+    /// `entry` comes from a [`Draft`], and somebody keeps a reference to it throughout `'a`.
+    #[inline]
+    pub(super) unsafe fn new(entry: NonNull<Entry<K, V>>) -> Self {
+        Self(entry, PhantomData)
+    }
+
+    #[inline]
+    pub(super) fn as_ptr(self) -> NonNull<Entry<K, V>> {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> &'a Entry<K, V> {
+        // SAFETY: the entry is alive throughout `'a`, by the contract of `new`.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn extra(self) -> Option<&'a Extra> {
+        // SAFETY: the flag says that the pointer came from a box of `Extended`, whose first field
+        // is the entry. It is alive throughout `'a`.
+        self.is_extended.then(|| unsafe { &self.0.cast::<Extended<K, V>>().as_ref().extra })
+    }
+
+    #[inline]
+    pub(crate) fn weight(self) -> u64 {
+        self.extra().map_or(1, |extra| extra.weight)
+    }
+
+    #[inline]
+    pub(crate) fn share(self) -> SharedEntry<K, V> {
+        // Relaxed: the reference that keeps `self` alive already orders everything.
+        if self.references.fetch_add(1, Relaxed) > u32::MAX / 2 {
+            // Only leaked handles get here. Wrapping round would free a live entry.
+            std::process::abort();
+        }
+        SharedEntry(self.0, PhantomData)
+    }
+}
+
+impl<K, V> Deref for EntryRef<'_, K, V> {
+    type Target = Entry<K, V>;
+
+    #[inline]
+    fn deref(&self) -> &Entry<K, V> {
+        self.get()
+    }
+}
+
+/// One counted reference to an entry.
+pub(crate) struct SharedEntry<K, V>(NonNull<Entry<K, V>>, PhantomData<Entry<K, V>>);
+
+// SAFETY: as for `Arc`: any holder may read the key and value, and the last one drops them.
+unsafe impl<K: Send + Sync, V: Send + Sync> Send for SharedEntry<K, V> {}
+// SAFETY: a shared handle can be cloned, so the bounds are those of `Send`.
+unsafe impl<K: Send + Sync, V: Send + Sync> Sync for SharedEntry<K, V> {}
+impl<K, V> Unpin for SharedEntry<K, V> {}
+
+impl<K, V> SharedEntry<K, V> {
+    /// # Safety
+    ///
+    /// The caller owns a reference to `entry`, and gives it up.
+    #[inline]
+    pub(super) unsafe fn from_ptr(entry: NonNull<Entry<K, V>>) -> Self {
+        Self(entry, PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn borrow(&self) -> EntryRef<'_, K, V> {
+        // SAFETY: `self` keeps its reference while it is borrowed.
+        unsafe { EntryRef::new(self.0) }
+    }
+
+    #[inline]
+    fn is_sole_holder(&self) -> bool {
+        // Acquire pairs with the other holders' AcqRel in `drop`.
+        self.references.load(Acquire) == 1
+    }
+}
+
+impl<K, V> Deref for SharedEntry<K, V> {
+    type Target = Entry<K, V>;
+
+    #[inline]
+    fn deref(&self) -> &Entry<K, V> {
+        self.borrow().get()
+    }
+}
+
+impl<K, V> Clone for SharedEntry<K, V> {
+    fn clone(&self) -> Self {
+        self.borrow().share()
+    }
+}
+
+impl<K, V> Drop for SharedEntry<K, V> {
+    #[inline]
+    fn drop(&mut self) {
+        // A sole holder skips the write: nobody else can be borrowing the entry to share it.
+        // AcqRel pairs with itself and `is_sole_holder`: all uses come before the free.
+        if !self.is_sole_holder() && self.references.fetch_sub(1, AcqRel) != 1 {
+            return;
+        }
+        // SAFETY: this was the last reference, and the flag gives the type of the box.
+        unsafe {
+            if self.is_extended {
+                drop(Box::from_raw(self.0.cast::<Extended<K, V>>().as_ptr()));
+            } else {
+                drop(Box::from_raw(self.0.as_ptr()));
+            }
+        }
+    }
+}
+
+/// An entry that no table holds yet.
+pub(crate) struct Draft<K, V>(SharedEntry<K, V>);
+
+impl<K, V> Draft<K, V> {
+    #[inline]
+    pub(crate) fn new(ident: Ident, key: K, value: V, times: Timing, extra: Option<Extra>) -> Self {
+        let entry = Entry {
+            born: times.born,
+            ident,
+            calm: AtomicU64::new(times.calm),
+            references: AtomicU32::new(1),
+            load_time: times.load_time,
+            uses: AtomicU8::new(0),
+            is_extended: extra.is_some(),
+            key,
+            value,
+            expires: times.expires,
+        };
+        let entry = match extra {
+            None => NonNull::from(Box::leak(Box::new(entry))),
+            Some(extra) => NonNull::from(Box::leak(Box::new(Extended { entry, extra }))).cast(),
+        };
+        Self(SharedEntry(entry, PhantomData))
+    }
+
+    /// Takes over the identity and use count of the entry that this one is about to replace.
+    #[inline]
+    pub(super) fn succeed(&mut self, old: &Entry<K, V>) {
+        assert!(self.0.is_sole_holder(), "a shared draft cannot be linked");
+        // SAFETY: we hold the only reference, and `&mut self` ends every borrow made through it.
+        unsafe { (*self.0.0.as_ptr()).ident = old.ident };
+        self.0.uses.store(old.uses.load(Relaxed), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn borrow(&self) -> EntryRef<'_, K, V> {
+        self.0.borrow()
+    }
+
+    /// For a value that reaches its caller without being stored.
+    pub(crate) fn into_shared(self) -> SharedEntry<K, V> {
+        self.0
+    }
+
+    /// Leaves the reference to the slot that now names this entry.
+    #[inline]
+    pub(super) fn into_ptr(self) -> NonNull<Entry<K, V>> {
+        ManuallyDrop::new(self).0.0
+    }
+}

@@ -1,0 +1,235 @@
+//! A shard's slots: an array of one-line groups, probed in order from a key's home.
+
+use std::marker::PhantomData;
+use std::ops::{ControlFlow, Deref};
+use std::ptr::{self, NonNull};
+
+use super::hash::{BELOW_SHARD, KeyHash};
+use super::word::Word;
+use crate::sync::{Acquire, AtomicPtr, AtomicU64, Relaxed, SeqCst};
+
+/// Models reach overflow and growth with three keys.
+pub(super) const SLOTS: usize = if cfg!(loom) { 2 } else { 7 };
+
+const EACH_SLOT: u64 = 0x0101_0101_0101_0101 >> (8 * (8 - SLOTS));
+const ONE_OVERFLOW: u64 = 1 << 56;
+
+/// A tag byte for each slot and, in the top byte, how many nodes passed this group when it was
+/// full. A tag outlives its node; only the slot says what is there.
+#[derive(Clone, Copy)]
+pub(super) struct Control(pub u64);
+
+impl Control {
+    /// The slots that have this tag, and rarely one that does not.
+    #[inline]
+    fn matches(self, tag: u8) -> impl Iterator<Item = usize> {
+        let differences = self.0 ^ (EACH_SLOT * u64::from(tag));
+        let mut zero_bytes = differences.wrapping_sub(EACH_SLOT) & !differences & (EACH_SLOT << 7);
+        std::iter::from_fn(move || {
+            let slot = std::num::NonZero::new(zero_bytes)?.trailing_zeros() as usize / 8;
+            zero_bytes &= zero_bytes - 1;
+            Some(slot)
+        })
+    }
+
+    #[inline]
+    fn has_overflow(self) -> bool {
+        self.0 >= ONE_OVERFLOW
+    }
+
+    /// What to XOR in to give `slot` this tag.
+    #[inline]
+    pub fn retag(self, slot: usize, tag: u8) -> u64 {
+        u64::from((self.0 >> (8 * slot)) as u8 ^ tag) << (8 * slot)
+    }
+
+    /// A count that reaches 255 stays there until the next rebuild.
+    pub fn count_overflow(self, by: i64) -> Self {
+        match self.0 / ONE_OVERFLOW {
+            255 => self,
+            _ => Self(self.0.wrapping_add_signed(by * ONE_OVERFLOW as i64)),
+        }
+    }
+}
+
+pub(super) struct AtomicWord(AtomicPtr<()>);
+
+impl AtomicWord {
+    #[inline]
+    pub fn load(&self) -> Word {
+        // Acquire pairs with `replace`, or with the CAS that published the groups.
+        Word(self.0.load(Acquire))
+    }
+
+    /// For a look that is followed by `replace`, and never by a dereference.
+    #[inline]
+    pub fn peek(&self) -> Word {
+        Word(self.0.load(Relaxed))
+    }
+
+    /// Every change of a published slot.
+    #[inline]
+    pub fn replace(&self, old: Word, new: Word) -> Result<(), Word> {
+        // It releases the new node to `load` and acquires the old one. SeqCst also puts it before
+        // the writer's later reads, for the fences in `store::remove` and `expiry::deadlines`.
+        // On failure, Acquire pairs with the `replace` that wrote the word.
+        self.0.compare_exchange(old.0, new.0, SeqCst, Acquire).map(drop).map_err(Word)
+    }
+
+    /// For groups that are still private.
+    #[inline]
+    pub fn set(&self, word: Word) {
+        self.0.store(word.0, Relaxed);
+    }
+}
+
+#[repr(C, align(64))]
+pub(super) struct Group {
+    pub control: AtomicU64,
+    pub slots: [AtomicWord; SLOTS],
+}
+
+impl Group {
+    pub fn empty() -> Self {
+        let slots = std::array::from_fn(|_| AtomicWord(AtomicPtr::new(Word::EMPTY.0)));
+        Self { control: AtomicU64::new(0), slots }
+    }
+
+    #[inline]
+    pub fn control(&self) -> Control {
+        // Relaxed: tags and counts are written before the slot's `replace`, so whoever is owed the
+        // node is owed them too.
+        Control(self.control.load(Relaxed))
+    }
+}
+
+/// Where a slot is, and what it held.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'r> {
+    pub group: usize,
+    pub slot: &'r AtomicWord,
+    pub word: Word,
+}
+
+/// A shard's groups in one word: a pointer whose six alignment bits hold the hash shift, from
+/// which their number follows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Groups<'r>(NonNull<Group>, PhantomData<&'r ()>);
+
+const SHIFT_BITS: usize = 63;
+
+impl<'r> Groups<'r> {
+    pub fn pack(groups: Box<[Group]>) -> *mut Group {
+        assert!(groups.len().is_power_of_two());
+        let shift = (BELOW_SHARD - groups.len().ilog2()) as usize;
+        Box::into_raw(groups).cast::<Group>().map_addr(|address| address | shift)
+    }
+
+    /// # Safety
+    ///
+    /// `packed` is null, or comes from [`pack`](Self::pack) and stays allocated throughout `'r`.
+    #[inline]
+    pub unsafe fn new(packed: *mut Group) -> Option<Self> {
+        NonNull::new(packed).map(|packed| Self(packed, PhantomData))
+    }
+
+    pub fn packed(self) -> *mut Group {
+        self.0.as_ptr()
+    }
+
+    #[inline]
+    pub fn as_slice_ptr(self) -> *mut [Group] {
+        let first = self.0.as_ptr().map_addr(|address| address & !SHIFT_BITS);
+        ptr::slice_from_raw_parts_mut(first, 1 << (BELOW_SHARD - shift(self.0.as_ptr())))
+    }
+
+    #[inline]
+    pub fn home(self, hash: KeyHash) -> usize {
+        hash.home(shift(self.0.as_ptr()))
+    }
+
+    #[inline]
+    pub fn wrap(self, index: usize) -> usize {
+        index & (self.len() - 1)
+    }
+
+    /// The groups that a node in `group` has passed, the nearest first and its home last.
+    pub fn passed(self, hash: KeyHash, group: usize) -> impl Iterator<Item = usize> {
+        let home = self.home(hash);
+        (0..self.wrap(group.wrapping_sub(home))).rev().map(move |step| self.wrap(home + step))
+    }
+
+    /// Shows `visit` every slot that may hold a node with this hash.
+    #[inline]
+    pub fn probe<T>(
+        self,
+        hash: KeyHash,
+        mut visit: impl FnMut(Place<'r>) -> ControlFlow<T>,
+    ) -> Option<T> {
+        let mut index = self.home(hash);
+        loop {
+            // SAFETY: `home` and `wrap` give indexes below the length; `new` vouches for `'r`.
+            let group: &'r Group = unsafe { &*self.as_slice_ptr().cast::<Group>().add(index) };
+            let control = group.control();
+            for slot in control.matches(hash.tag()) {
+                // SAFETY: `matches` keeps only the first `SLOTS` bytes.
+                let slot = unsafe { group.slots.get_unchecked(slot) };
+                let place = Place { group: index, slot, word: slot.load() };
+                if let ControlFlow::Break(found) = visit(place) {
+                    return Some(found);
+                }
+            }
+            if !control.has_overflow() {
+                return None;
+            }
+            index = self.wrap(index + 1);
+            if index == self.home(hash) {
+                return None;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn as_slice(self) -> &'r [Group] {
+        // SAFETY: this is the boxed slice that `pack` leaked; `new` vouches for `'r`.
+        unsafe { &*self.as_slice_ptr() }
+    }
+
+    /// Every slot, as it is when the iterator reaches it.
+    pub fn places(self) -> impl Iterator<Item = Place<'r>> {
+        self.as_slice().iter().enumerate().flat_map(|(group, Group { slots, .. })| {
+            slots.iter().map(move |slot| Place { group, slot, word: slot.load() })
+        })
+    }
+}
+
+impl Deref for Groups<'_> {
+    type Target = [Group];
+
+    #[inline]
+    fn deref(&self) -> &[Group] {
+        self.as_slice()
+    }
+}
+
+#[inline]
+fn shift(packed: *mut Group) -> u32 {
+    (packed.addr() & SHIFT_BITS) as u32
+}
+
+/// Starts fetching a key's home group. The groups may have been freed: nothing is dereferenced.
+#[inline]
+pub(super) fn prefetch_home(packed: *mut Group, hash: KeyHash) {
+    let first = packed.map_addr(|address| address & !SHIFT_BITS);
+    prefetch(first.wrapping_add(hash.home(shift(packed))).cast());
+}
+
+#[inline]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(all(target_arch = "x86_64", not(herdless_portable)))]
+    // SAFETY: a prefetch never faults, whatever the address, and every x86-64 CPU has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    let _ = address;
+}

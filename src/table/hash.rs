@@ -1,0 +1,89 @@
+//! How the bits of a key's hash are spent.
+//!
+//! ```text
+//! 63      56 55          24 23   16 15     6 5      0
+//! [ shard  ] [ home group ] [ tag ] [serial] [ note ]
+//! ```
+
+/// Many small shards keep each rebuild short. One is enough for a model.
+pub(crate) const SHARDS: usize = if cfg!(loom) { 1 } else { 256 };
+
+/// The number of hash bits below the shard's.
+pub(super) const BELOW_SHARD: u32 = 56;
+
+const HASH_BITS: u64 = !0xffff;
+const NOTE_BITS: u64 = 0x3f;
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// A key's hash, mixed so that a weak hasher still spreads over the table.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyHash(u64);
+
+impl KeyHash {
+    #[inline]
+    pub(crate) fn new(hash: u64) -> Self {
+        Self(hash.wrapping_mul(GOLDEN_RATIO))
+    }
+
+    /// The 48 bits that entries keep.
+    #[inline]
+    pub(crate) fn bits(self) -> u64 {
+        self.0 >> 16
+    }
+
+    #[inline]
+    pub(crate) fn shard(self) -> usize {
+        (self.0 >> BELOW_SHARD) as usize % SHARDS
+    }
+
+    #[inline]
+    pub(super) fn home(self, shift: u32) -> usize {
+        ((self.0 & ((1 << BELOW_SHARD) - 1)) >> shift) as usize
+    }
+
+    #[inline]
+    pub(super) fn tag(self) -> u8 {
+        (self.0 >> 16) as u8
+    }
+}
+
+/// Names one stay of a key in the table, so that it can be found again without the user's `Hash`
+/// or `Eq`. The serial tells it, nearly always, from the key's earlier stays.
+#[derive(Clone, Copy)]
+pub(crate) struct Ident(u64);
+
+impl Ident {
+    #[inline]
+    pub(crate) fn new(hash: KeyHash, serial: u64) -> Self {
+        // Scrambled, or keys that come back in a fixed cycle would get their old serials.
+        Self(hash.0 & HASH_BITS | serial.wrapping_mul(GOLDEN_RATIO) >> 48 & !NOTE_BITS)
+    }
+
+    #[inline]
+    pub(crate) fn hash(self) -> KeyHash {
+        KeyHash(self.0)
+    }
+
+    #[inline]
+    pub(crate) fn has_hash(self, hash: KeyHash) -> bool {
+        (self.0 ^ hash.0) & HASH_BITS == 0
+    }
+
+    /// Six bits for whoever holds this copy. They take no part in comparisons.
+    #[inline]
+    pub(crate) fn note(self) -> u8 {
+        (self.0 & NOTE_BITS) as u8
+    }
+
+    #[inline]
+    pub(crate) fn with_note(self, note: u8) -> Self {
+        Self(self.0 & !NOTE_BITS | u64::from(note) & NOTE_BITS)
+    }
+}
+
+impl PartialEq for Ident {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        (self.0 ^ other.0) & !NOTE_BITS == 0
+    }
+}

@@ -1,0 +1,177 @@
+//! Adding a key that is absent.
+//!
+//! Slots are reused at once, so two inserters of one key may pick different ones. Each therefore
+//! *claims* its slot, *announces* the claim in the key's home group, and then *looks for rivals*.
+//! The later announcement sees the earlier claim, and either revokes it or finds the key present.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::ptr;
+
+use super::entry::{Draft, EntryRef};
+use super::group::{AtomicWord, Control, Groups, Place};
+use super::hash::{Ident, KeyHash};
+use super::pending::Pending;
+use super::rebuild::Newcomer;
+use super::word::{Node, Word};
+use super::writer::{Writer, link};
+use crate::sync::{AcqRel, Arc, Relaxed};
+
+/// Rivals could revoke each other for ever. After this many tries an inserter rebuilds the shard
+/// with its node inside, a race that somebody always wins.
+const CLAIMS: usize = if cfg!(loom) { 1 } else { 4 };
+
+enum Attempt {
+    Stored,
+    KeyPresent,
+    Revoked,
+    NeedsRebuild,
+}
+
+impl<K: Eq, V, P> Writer<'_, K, V, P> {
+    /// Stores `draft` if its key is absent. After a failure, look the key up again.
+    #[inline]
+    pub(crate) fn insert(&self, draft: Draft<K, V>) -> Result<EntryRef<'_, K, V>, Draft<K, V>> {
+        let entry = draft.borrow();
+        if self.add(entry.ident, &entry.key, Word::of_entry(entry.as_ptr())) {
+            // SAFETY: a slot has taken over the draft's reference, under our pin.
+            Ok(unsafe { EntryRef::new(draft.into_ptr()) })
+        } else {
+            Err(draft)
+        }
+    }
+
+    /// Publishes a load if its key is absent. After a failure, look the key up again.
+    #[inline]
+    pub(crate) fn start_load(
+        &self,
+        ident: Ident,
+        key: K,
+        state: P,
+    ) -> Option<Arc<Pending<K, V, P>>> {
+        link(Pending { ident, previous: ptr::null_mut(), key, state }, |word| {
+            // SAFETY: `link` keeps the node alive while this closure runs.
+            let key = unsafe { &(*word.pointer::<Pending<K, V, P>>()).key };
+            self.add(ident, key, word)
+        })
+    }
+
+    /// Runs the user's `Eq` only before `word` is stored, so a panic never leaves it owned twice.
+    #[inline]
+    fn add(&self, ident: Ident, key: &K, word: Word) -> bool {
+        let hash = ident.hash();
+        let is_same_key = |node: Node<K, V, P>| node.ident().has_hash(hash) && node.key() == key;
+        let groups = self.groups(hash.shard());
+        if let Some(groups) = groups {
+            for _ in 0..CLAIMS {
+                match self.attempt(groups, hash, word, is_same_key) {
+                    Attempt::Stored => return true,
+                    Attempt::KeyPresent => return false,
+                    Attempt::Revoked => {}
+                    Attempt::NeedsRebuild => break,
+                }
+            }
+        }
+        self.rebuild(hash.shard(), groups, Some(Newcomer { hash, word, is_same_key: &is_same_key }))
+    }
+
+    #[inline]
+    fn attempt(
+        &self,
+        groups: Groups<'_>,
+        hash: KeyHash,
+        word: Word,
+        is_same_key: impl Fn(Node<K, V, P>) -> bool,
+    ) -> Attempt {
+        let Some((group, position)) = self.claim(groups, hash) else {
+            return Attempt::NeedsRebuild;
+        };
+        let slot = &groups[group].slots[position];
+        let is_displaced = group != groups.home(hash);
+
+        // Only the claim's holder writes this tag byte. The last of these writes is to the home
+        // group, for every inserter of the key; there AcqRel pairs with the rival's AcqRel.
+        groups[group]
+            .control
+            .fetch_xor(groups[group].control().retag(position, hash.tag()), AcqRel);
+        if is_displaced {
+            self.count_overflow(groups, hash, group);
+        }
+
+        // If `Eq` panics here, the claim only wastes its slot until the next rebuild.
+        let outcome = if self.beat_rivals(groups, hash, slot, is_same_key) {
+            match slot.replace(Word::CLAIMED, word) {
+                Ok(()) => return Attempt::Stored,
+                Err(Word::REVOKED) => Attempt::Revoked,
+                Err(_frozen) => Attempt::NeedsRebuild,
+            }
+        } else {
+            Attempt::KeyPresent
+        };
+        // Both fail on a frozen slot, which the rebuild drops anyway.
+        let _ = slot
+            .replace(Word::CLAIMED, Word::EMPTY)
+            .or_else(|_| slot.replace(Word::REVOKED, Word::EMPTY));
+        if is_displaced {
+            self.uncount_overflow(groups, hash, group);
+        }
+        outcome
+    }
+
+    /// Takes the first empty slot in probe order, unless the shard is crowded or frozen.
+    #[inline]
+    fn claim(&self, groups: Groups<'_>, hash: KeyHash) -> Option<(usize, usize)> {
+        for step in 0..groups.len() {
+            let group = groups.wrap(groups.home(hash) + step);
+            // A mask spares the search a branch that could not be predicted.
+            let mut empty = groups[group].slots.iter().rev().fold(0u32, |mask, slot| {
+                mask << 1 | u32::from(slot.peek().thawed() == Word::EMPTY)
+            });
+            while empty != 0 {
+                let position = empty.trailing_zeros() as usize;
+                match groups[group].slots[position].replace(Word::EMPTY, Word::CLAIMED) {
+                    Ok(()) => return Some((group, position)),
+                    Err(found) if found.is_frozen() => return None,
+                    Err(_taken) => empty &= empty - 1,
+                }
+            }
+            if self.table.room[hash.shard()].load(Relaxed) <= 0 {
+                break;
+            }
+        }
+        None
+    }
+
+    #[cold]
+    fn count_overflow(&self, groups: Groups<'_>, hash: KeyHash, group: usize) {
+        for passed in groups.passed(hash, group) {
+            // AcqRel: the last of these is the announcement in the home group; see `attempt`.
+            let _ = groups[passed].control.fetch_update(AcqRel, Relaxed, |control| {
+                Some(Control(control).count_overflow(1).0)
+            });
+        }
+        self.table.room[hash.shard()].fetch_sub(1, Relaxed);
+    }
+
+    /// Revokes every other claim that may be for this key. False if the key is present.
+    #[inline]
+    fn beat_rivals(
+        &self,
+        groups: Groups<'_>,
+        hash: KeyHash,
+        ours: &AtomicWord,
+        is_same_key: impl Fn(Node<K, V, P>) -> bool,
+    ) -> bool {
+        let present = groups.probe(hash, |mut place: Place| {
+            if ptr::eq(place.slot, ours) {
+                return Continue(());
+            }
+            if place.word == Word::CLAIMED
+                && let Err(found) = place.slot.replace(Word::CLAIMED, Word::REVOKED)
+            {
+                place.word = found;
+            }
+            if self.node(place).is_some_and(&is_same_key) { Break(()) } else { Continue(()) }
+        });
+        present.is_none()
+    }
+}

@@ -1,0 +1,61 @@
+//! A box that is filled once, without anybody waiting.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use crate::sync::{Acquire, AtomicPtr, Relaxed, Release};
+
+/// Unlike `OnceLock`, racing initialisers all run, and the losers drop their value.
+pub(crate) struct OnceBox<T> {
+    value: AtomicPtr<T>,
+    /// The auto traits and variance of a cell that any thread may fill, read or drop.
+    _like: PhantomData<std::sync::OnceLock<Box<T>>>,
+}
+
+impl<T> Default for OnceBox<T> {
+    #[inline]
+    fn default() -> Self {
+        Self { value: AtomicPtr::new(ptr::null_mut()), _like: PhantomData }
+    }
+}
+
+impl<T> OnceBox<T> {
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&T> {
+        // SAFETY: the pointer is null or a box that lives until `self` drops. Acquire pairs with
+        // the Release in `fill`, which follows the value's construction.
+        unsafe { self.value.load(Acquire).as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.fill(make))
+    }
+
+    #[cold]
+    fn fill(&self, make: impl FnOnce() -> T) -> &T {
+        let ours = Box::into_raw(Box::new(make()));
+        // Release publishes our value to `get`; Acquire pairs with the winner's Release.
+        let winner = match self.value.compare_exchange(ptr::null_mut(), ours, Release, Acquire) {
+            Ok(_) => ours,
+            Err(theirs) => {
+                // SAFETY: the CAS failed, so nobody else has seen our box.
+                drop(unsafe { Box::from_raw(ours) });
+                theirs
+            }
+        };
+        // SAFETY: as in `get`, and not null.
+        unsafe { &*winner }
+    }
+}
+
+impl<T> Drop for OnceBox<T> {
+    #[inline]
+    fn drop(&mut self) {
+        let value = self.value.load(Relaxed);
+        if !value.is_null() {
+            // SAFETY: `fill` leaked this box, and `&mut self` ends every borrow of it.
+            drop(unsafe { Box::from_raw(value) });
+        }
+    }
+}

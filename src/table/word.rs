@@ -1,0 +1,143 @@
+//! What one slot can hold.
+//!
+//! | bits 2, 1 | The rest is | Meaning |
+//! |---|---|---|
+//! | `00` | an [`Entry`] | a value |
+//! | `01` | a [`Pending`] | a load, and no value |
+//! | `10` | a [`Pending`] | the *refreshing* bit: a load, and the value that it will replace |
+//! | `11` | a small number | empty, claimed or revoked |
+//!
+//! Bit 0 freezes the slot: it never changes again.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+
+use super::entry::{Entry, EntryRef};
+use super::hash::Ident;
+use super::pending::Pending;
+use crate::sync::Arc;
+
+const FROZEN: usize = 0b001;
+const LOADING: usize = 0b010;
+const REFRESHING: usize = 0b100;
+const NO_NODE: usize = LOADING | REFRESHING;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Word(pub *mut ());
+
+impl Word {
+    pub const EMPTY: Self = Self(ptr::without_provenance_mut(NO_NODE));
+    /// An inserter holds the slot while it looks for rivals.
+    pub const CLAIMED: Self = Self(ptr::without_provenance_mut(NO_NODE | 8));
+    /// A rival has cancelled the claim. The slot stays the inserter's until it lets go.
+    pub const REVOKED: Self = Self(ptr::without_provenance_mut(NO_NODE | 16));
+
+    #[inline]
+    pub fn of_entry<K, V>(entry: NonNull<Entry<K, V>>) -> Self {
+        Self(entry.as_ptr().cast())
+    }
+
+    #[inline]
+    pub fn of_pending<K, V, P>(pending: *const Pending<K, V, P>, is_refresh: bool) -> Self {
+        let kind = if is_refresh { REFRESHING } else { LOADING };
+        Self(pending.cast_mut().cast::<()>().map_addr(|address| address | kind))
+    }
+
+    #[inline]
+    pub fn is_frozen(self) -> bool {
+        self.0.addr() & FROZEN != 0
+    }
+
+    #[inline]
+    pub fn frozen(self) -> Self {
+        Self(self.0.map_addr(|address| address | FROZEN))
+    }
+
+    #[inline]
+    pub fn thawed(self) -> Self {
+        Self(self.0.map_addr(|address| address & !FROZEN))
+    }
+
+    #[inline]
+    fn kind(self) -> usize {
+        self.0.addr() & NO_NODE
+    }
+
+    #[inline]
+    pub fn pointer<T>(self) -> *mut T {
+        self.0.map_addr(|address| address & !(NO_NODE | FROZEN)).cast()
+    }
+}
+
+/// What a slot held when it was read: a value, a load, or both.
+pub(crate) struct Node<'r, K, V, P> {
+    pub(super) word: Word,
+    _borrows: PhantomData<&'r Pending<K, V, P>>,
+}
+
+impl<K, V, P> Clone for Node<'_, K, V, P> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V, P> Copy for Node<'_, K, V, P> {}
+
+impl<'r, K, V, P> Node<'r, K, V, P> {
+    /// # Safety
+    ///
+    /// `word` was read, with Acquire, from a slot of a `Table<K, V, P>`. Throughout `'r` the table
+    /// lives, and either the pin under which the groups were reached holds, or nobody else can
+    /// use the table.
+    #[inline]
+    pub(super) unsafe fn new(word: Word) -> Option<Self> {
+        (word.kind() != NO_NODE).then_some(Self { word, _borrows: PhantomData })
+    }
+
+    #[inline]
+    pub(crate) fn entry(self) -> Option<EntryRef<'r, K, V>> {
+        let entry = match self.word.kind() {
+            0 => self.word.pointer(),
+            REFRESHING => self.pending()?.previous,
+            _ => return None,
+        };
+        // SAFETY: a word of either kind owns a reference to that entry, which is given up only
+        // through the garbage, after the pin of `new`'s contract has ended.
+        Some(unsafe { EntryRef::new(NonNull::new_unchecked(entry)) })
+    }
+
+    #[inline]
+    pub(crate) fn pending(self) -> Option<&'r Pending<K, V, P>> {
+        // SAFETY: a node that is not an entry is a `Pending`, kept alive as in `entry`.
+        (self.word.kind() != 0).then(|| unsafe { &*self.word.pointer() })
+    }
+
+    pub(crate) fn share_pending(self) -> Option<Arc<Pending<K, V, P>>> {
+        self.pending()?;
+        // SAFETY: the word came from `Arc::into_raw` and is alive. Its own count is not touched.
+        let slots_own = ManuallyDrop::new(unsafe { Arc::from_raw(self.word.pointer()) });
+        Some(Arc::clone(&slots_own))
+    }
+
+    /// A refresh carries the identity of the entry that it replaces.
+    #[inline]
+    pub(crate) fn ident(self) -> Ident {
+        self.ident_and_key().0
+    }
+
+    #[inline]
+    pub(crate) fn key(self) -> &'r K {
+        self.ident_and_key().1
+    }
+
+    #[inline]
+    fn ident_and_key(self) -> (Ident, &'r K) {
+        if let Some(pending) = self.pending() {
+            return (pending.ident, &pending.key);
+        }
+        // SAFETY: a node that is not a `Pending` is an entry, kept alive as in `entry`.
+        let entry: &Entry<K, V> = unsafe { &*self.word.pointer() };
+        (entry.ident, &entry.key)
+    }
+}

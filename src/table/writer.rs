@@ -1,0 +1,248 @@
+//! Changes to occupied slots. Each is one CAS, after which the winner retires what it took out.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
+
+use super::entry::{Draft, EntryRef, SharedEntry};
+use super::garbage::{Bin, Retired};
+use super::group::{Control, Groups, Place};
+use super::hash::KeyHash;
+use super::pending::Pending;
+use super::reader::Reader;
+use super::shards::Table;
+use super::try_lock::Held;
+use super::word::{Node, Word};
+use crate::sync::{self, Arc, Relaxed};
+
+/// A [`Reader`] that can also write. Dropping it unpins, and then frees some older garbage, which
+/// runs users' `Drop` code.
+pub(crate) struct Writer<'t, K, V, P> {
+    // The order of these two fields is the order in which they must drop.
+    reader: Reader<'t, K, V, P>,
+    disposal: Disposal<'t, K, V, P>,
+}
+
+struct Disposal<'t, K, V, P> {
+    bin: RefCell<Option<Held<'t, Bin<K, V, P>>>>,
+    retired: Cell<u64>,
+    may_free: Cell<bool>,
+    just_sealed: bool,
+}
+
+impl<K, V, P> Table<K, V, P> {
+    #[inline]
+    pub(crate) fn writer(&self) -> Writer<'_, K, V, P> {
+        let disposal = Disposal {
+            bin: RefCell::new(None),
+            retired: Cell::new(0),
+            may_free: Cell::new(true),
+            just_sealed: false,
+        };
+        Writer { reader: self.reader(), disposal }
+    }
+}
+
+impl<'t, K, V, P> Writer<'t, K, V, P> {
+    /// Leaves freeing to a later writer, for a caller that must not run user code yet.
+    #[inline]
+    pub(crate) fn free_nothing(&self) {
+        self.disposal.may_free.set(false);
+    }
+
+    /// The slot of the node with this hash that `is_wanted` accepts.
+    #[inline]
+    pub(crate) fn slot<'w>(
+        &'w self,
+        hash: KeyHash,
+        is_wanted: impl FnMut(Node<'w, K, V, P>) -> bool,
+    ) -> Option<Slot<'w, 't, K, V, P>> {
+        let groups = self.groups(hash.shard())?;
+        let (place, node) = self.find_in(groups, hash, is_wanted)?;
+        Some(Slot { writer: self, groups, place, node })
+    }
+
+    /// The occupied slots of a shard, as in [`Reader::nodes`].
+    pub(crate) fn slots(&self, shard: usize) -> impl Iterator<Item = Slot<'_, 't, K, V, P>> {
+        self.groups(shard).into_iter().flat_map(move |groups| {
+            groups.places().filter_map(move |place| {
+                Some(Slot { writer: self, groups, place, node: self.node(place)? })
+            })
+        })
+    }
+
+    #[inline]
+    pub(super) fn retire(&self, item: Retired<K, V, P>, weight: u64) {
+        let Disposal { bin, retired, .. } = &self.disposal;
+        let bins = &self.reader.table.bins;
+        bin.borrow_mut().get_or_insert_with(|| bins.lock_own()).push(item, weight);
+        retired.set(retired.get() + 1);
+    }
+
+    /// Undoes the overflow counts of a node that has left `group`.
+    #[cold]
+    pub(super) fn uncount_overflow(&self, groups: Groups<'_>, hash: KeyHash, group: usize) {
+        for passed in groups.passed(hash, group) {
+            // Relaxed: a count that stays too high only lengthens a probe.
+            let _ = groups[passed].control.fetch_update(Relaxed, Relaxed, |control| {
+                Some(Control(control).count_overflow(-1).0)
+            });
+        }
+        self.table.room[hash.shard()].fetch_add(1, Relaxed);
+    }
+}
+
+impl<'t, K, V, P> Deref for Writer<'t, K, V, P> {
+    type Target = Reader<'t, K, V, P>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.reader
+    }
+}
+
+impl<K, V, P> Drop for Writer<'_, K, V, P> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(bin) = self.disposal.bin.get_mut()
+            && bin.has_full_batch(self.reader.table.batch_weight.load(Relaxed))
+        {
+            bin.seal(&self.reader.guard);
+            self.disposal.just_sealed = true;
+        }
+    }
+}
+
+impl<K, V, P> Drop for Disposal<'_, K, V, P> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(mut bin) = self.bin.get_mut().take().filter(|_| self.may_free.get()) else {
+            return;
+        };
+        bin.free_some(self.retired.get());
+        if self.just_sealed && bin.is_congested() {
+            drop(bin);
+            sync::yield_now();
+        }
+    }
+}
+
+/// An occupied slot, and what it held when it was read. A change fails if the slot has changed
+/// since; the caller then looks the key up again.
+pub(crate) struct Slot<'w, 't, K, V, P> {
+    writer: &'w Writer<'t, K, V, P>,
+    groups: Groups<'w>,
+    place: Place<'w>,
+    pub node: Node<'w, K, V, P>,
+}
+
+impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
+    /// Stores `draft` in place of the value, the load, or both.
+    #[inline]
+    pub(crate) fn put(&self, mut draft: Draft<K, V>) -> Result<EntryRef<'w, K, V>, Draft<K, V>> {
+        if let Some(old) = self.node.entry() {
+            draft.succeed(&old);
+        }
+        if !self.change(Word::of_entry(draft.borrow().as_ptr())) {
+            return Err(draft);
+        }
+        // SAFETY: the slot has taken over the draft's reference, under our pin.
+        let stored = unsafe { EntryRef::new(draft.into_ptr()) };
+        self.retire_entry();
+        self.retire_pending();
+        Ok(stored)
+    }
+
+    /// Sets the *refreshing* bit of a slot that holds a value and no load, and publishes the load
+    /// with it. Of all who try this on one value, one wins.
+    pub(crate) fn start_refresh(&self, key: K, state: P) -> Option<Arc<Pending<K, V, P>>> {
+        let entry = self.node.entry().filter(|_| self.node.pending().is_none())?;
+        let previous = entry.as_ptr().as_ptr();
+        link(Pending { ident: entry.ident, previous, key, state }, |word| self.change(word))
+    }
+
+    #[inline]
+    pub(crate) fn remove(&self) -> bool {
+        if !self.change(Word::EMPTY) {
+            return false;
+        }
+        self.retire_entry();
+        self.retire_pending();
+        let hash = self.node.ident().hash();
+        if self.place.group != self.groups.home(hash) {
+            self.writer.uncount_overflow(self.groups, hash, self.place.group);
+        }
+        true
+    }
+
+    /// Removes the value, and leaves a load running.
+    #[inline]
+    pub(crate) fn remove_entry(&self) -> bool {
+        if self.node.pending().is_none() {
+            return self.remove();
+        }
+        let pending = self.node.word.pointer::<Pending<K, V, P>>();
+        let changed = self.change(Word::of_pending(pending, false));
+        if changed {
+            self.retire_entry();
+        }
+        changed
+    }
+
+    /// Cuts the load loose, and leaves a value in place.
+    pub(crate) fn remove_pending(&self) -> bool {
+        let Some(entry) = self.node.entry() else { return self.remove() };
+        let changed = self.change(Word::of_entry(entry.as_ptr()));
+        if changed {
+            self.retire_pending();
+        }
+        changed
+    }
+
+    #[inline]
+    fn change(&self, new: Word) -> bool {
+        let Err(found) = self.place.slot.replace(self.place.word.thawed(), new) else {
+            return true;
+        };
+        if found.is_frozen() {
+            // The rebuilder may have stopped, so we do not wait for it.
+            self.writer.rebuild(self.node.ident().hash().shard(), Some(self.groups), None);
+        }
+        false
+    }
+
+    /// Only after a `change` that took the entry out.
+    #[inline]
+    fn retire_entry(&self) {
+        if let Some(entry) = self.node.entry() {
+            // SAFETY: our CAS took the slot's reference, and nobody else's can.
+            let owned = unsafe { SharedEntry::from_ptr(entry.as_ptr()) };
+            self.writer.retire(Retired::Entry(owned), entry.weight());
+        }
+    }
+
+    /// Only after a `change` that took the load out.
+    #[inline]
+    fn retire_pending(&self) {
+        if self.node.pending().is_some() {
+            // SAFETY: our CAS took the slot's reference, which came from `Arc::into_raw`.
+            let owned = unsafe { Arc::from_raw(self.node.word.pointer()) };
+            self.writer.retire(Retired::Pending(owned), 0);
+        }
+    }
+}
+
+/// Gives a slot a reference to a new load, if `publish` succeeds in storing its word.
+#[inline]
+pub(super) fn link<K, V, P>(
+    pending: Pending<K, V, P>,
+    publish: impl FnOnce(Word) -> bool,
+) -> Option<Arc<Pending<K, V, P>>> {
+    let is_refresh = !pending.previous.is_null();
+    let ours = Arc::new(pending);
+    // Still an `Arc`, so that it is dropped if `publish` fails or panics.
+    let slots = Arc::clone(&ours);
+    publish(Word::of_pending(Arc::as_ptr(&slots), is_refresh)).then(|| {
+        std::mem::forget(slots);
+        ours
+    })
+}
