@@ -10,7 +10,7 @@ use crate::table::{EntryRef, Held, Ident, Node, PerThread, Reader, SHARDS, Slot,
 const TRIES: usize = if cfg!(loom) { 1 } else { 32 };
 
 /// Readers can keep every count above zero. After this many reprieves, the next ticket goes.
-const MAX_REPRIEVES: usize = 1_024;
+const MAX_REPRIEVES: usize = 256;
 
 /// How many tickets ahead the group, and then the entry, are fetched.
 const GROUP_LEAD: usize = 5;
@@ -78,8 +78,7 @@ impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
     /// Gives a key that has just been stored its ticket.
     #[inline]
     pub(crate) fn admit(&mut self, entry: EntryRef<K, V>) {
-        let lengths = self.lane.lengths;
-        let (queue, ticket) = self.lane.policy.admit(entry, lengths);
+        let (queue, ticket) = self.lane.policy.admit(entry);
         self.push(queue, ticket);
     }
 
@@ -108,7 +107,7 @@ impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
     ) -> Option<EntryRef<'w, K, V>> {
         let mut reprieves = 0;
         loop {
-            let (queue, ticket) = self.next_ticket()?;
+            let (queue, ticket) = self.next_ticket(reprieves)?;
             if kept.is_none() && keep == Some(ticket) {
                 *kept = Some((queue, ticket));
                 continue;
@@ -117,8 +116,7 @@ impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
                 self.lane.dead -= 1;
                 continue;
             };
-            let lengths = self.lane.lengths;
-            match self.lane.policy.judge(queue, ticket, entry, lengths) {
+            match self.lane.policy.judge(queue, ticket, entry) {
                 Verdict::Requeue(queue, ticket) if reprieves < MAX_REPRIEVES => {
                     reprieves += 1;
                     self.push(queue, ticket);
@@ -156,9 +154,9 @@ impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
     }
 
     #[inline]
-    fn next_ticket(&mut self) -> Option<(Queue, Ident)> {
+    fn next_ticket(&mut self, reprieves: usize) -> Option<(Queue, Ident)> {
         let lengths = self.lane.lengths;
-        let queue = self.lane.policy.choose(lengths);
+        let queue = self.lane.policy.choose(lengths, reprieves);
         let Some(ticket) = self.lane.pop_head(queue) else { return self.refill(queue) };
         let head = &self.lane.heads[queue as usize];
         if let Some(ahead) = head.get(GROUP_LEAD) {

@@ -9,7 +9,10 @@ mod evictor;
 mod fifo;
 mod ghost;
 mod lane;
+mod odometer;
 mod policy;
+mod window;
+mod worth;
 
 pub(crate) use budget::{Budget, countable};
 pub(crate) use evictor::{Evictor, Turn};
