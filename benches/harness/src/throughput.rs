@@ -1,0 +1,129 @@
+//! Operations a second, sampled by criterion.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+use herdless_bench_report::Measure;
+
+use crate::cell::Cell;
+use crate::requests::{KeySpace, Requests};
+use crate::shape::take_loads;
+use crate::subject::{BATCH, Subject, Tally};
+use crate::threads::together;
+
+/// The fewest that criterion allows.
+const SAMPLES: usize = 10;
+
+/// Criterion with cheap statistics. It compares with no earlier run: only ratios within a run
+/// mean much on a noisy machine.
+pub(crate) fn criterion() -> Criterion {
+    Criterion::default()
+        .without_plots()
+        .sample_size(SAMPLES)
+        .nresamples(1_001)
+        .retain_baseline("none".to_owned(), false)
+}
+
+/// A cache that is ready to be timed.
+pub(crate) struct Filled {
+    pub(crate) subject: Box<dyn Subject>,
+    /// How many requests it has been handed. Each thread, sample and cell carries on from here, as
+    /// replaying recent keys would inflate its hits.
+    pub(crate) served: AtomicUsize,
+}
+
+struct Sample {
+    elapsed: Duration,
+    tally: Tally,
+    loads: u64,
+}
+
+/// One contender's samples in one cell.
+pub(crate) struct Sampler<'a> {
+    cell: &'a Cell,
+    cache: &'a Filled,
+    requests: &'a Requests,
+    samples: Vec<Sample>,
+}
+
+impl<'a> Sampler<'a> {
+    pub(crate) fn new(cell: &'a Cell, cache: &'a Filled, requests: &'a Requests) -> Self {
+        Self { cell, cache, requests, samples: Vec::new() }
+    }
+
+    /// Warms up, then samples for about `time`.
+    pub(crate) fn take_turn(&mut self, criterion: &mut Criterion, id: BenchmarkId, time: Duration) {
+        let mut samples = Vec::new();
+        criterion
+            .benchmark_group(self.cell.name().to_string())
+            .sampling_mode(SamplingMode::Flat)
+            .throughput(Throughput::Elements(1))
+            .warm_up_time(time / 3)
+            .measurement_time(time)
+            .bench_function(id, |bencher| {
+                bencher.iter_custom(|operations| {
+                    let sample = self.sample(operations);
+                    let share = operations as f64 / sample.tally.operations as f64;
+                    let elapsed = sample.elapsed.mul_f64(share);
+                    samples.push(sample);
+                    elapsed
+                });
+            });
+        // The earlier ones were the warm-up.
+        self.samples.extend(samples.drain(samples.len() - SAMPLES..));
+        self.cache.subject.settle();
+    }
+
+    /// Times at least `operations`. The threads claim them in strides, so all stay busy to the end.
+    fn sample(&self, operations: u64) -> Sample {
+        let Self { cell, requests, .. } = *self;
+        let Filled { subject, served } = self.cache;
+        let (subject, length) = (&**subject, requests.all().len());
+        let stride = (operations as usize / (64 * cell.threads)).max(1).next_multiple_of(BATCH);
+        let goal = served.load(Ordering::Relaxed) + operations as usize;
+        let shares = together(&mut vec![(); cell.threads], |()| {
+            let mut tally = Tally::default();
+            take_loads();
+            let start = Instant::now();
+            // An iteration does far more than its stride, hence the second condition.
+            while served.load(Ordering::Relaxed) < goal && tally.operations < operations {
+                let first = served.fetch_add(stride, Ordering::Relaxed) % length;
+                tally +=
+                    subject.run(cell.workload.call, requests, first..length.min(first + stride));
+            }
+            (start, Instant::now(), tally, take_loads())
+        });
+        let (mut first_start, mut last_end, ..) = shares[0];
+        let (mut tally, mut loads) = (Tally::default(), 0);
+        for (start, end, thread_tally, thread_loads) in shares {
+            first_start = first_start.min(start);
+            last_end = last_end.max(end);
+            tally += thread_tally;
+            loads += thread_loads;
+        }
+        Sample { elapsed: last_end - first_start, tally, loads }
+    }
+
+    /// The median over all turns, or an error if the reads did not hit or miss as the cell intends.
+    pub(crate) fn finish(self) -> Result<Measure> {
+        let (mut total, mut loads, mut rates) = (Tally::default(), 0, Vec::new());
+        for sample in &self.samples {
+            total += sample.tally;
+            loads += sample.loads;
+            rates.push(sample.tally.operations as f64 / sample.elapsed.as_secs_f64());
+        }
+        let Tally { operations, misses } = total;
+        let workload = self.cell.workload;
+        if workload.regime.keeps_every_entry() {
+            let expected = if workload.keys == KeySpace::Absent { operations } else { 0 };
+            ensure!(misses == expected, "{misses} of {operations} missed, not {expected}");
+        }
+        rates.sort_by(f64::total_cmp);
+        Ok(Measure::Throughput {
+            per_second: rates[rates.len() / 2],
+            load_share: loads as f64 / operations as f64,
+        })
+    }
+}

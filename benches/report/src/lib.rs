@@ -1,0 +1,10 @@
+//! The results of one benchmark run, and the tables and charts made from them.
+
+mod charts;
+mod document;
+mod run;
+mod tables;
+mod targets;
+
+pub use run::{CellName, CellResult, Measure, PERCENTILES, Percentiles, Role, Run, Score};
+pub use tables::Table;

@@ -1,0 +1,14 @@
+//! Throughput and latency of herdless beside its peers. See `benches/README.md`.
+
+mod grid;
+mod loading;
+#[path = "../ours.rs"]
+mod ours;
+mod tagged;
+
+use herdless_bench_harness::{Options, run};
+
+fn main() -> anyhow::Result<()> {
+    let options = Options::from_command_line();
+    run(grid::cells(options.full), &options)
+}
