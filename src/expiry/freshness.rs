@@ -26,14 +26,14 @@ pub(crate) enum Freshness {
 }
 
 /// The whole time check of nearly every hit: the entry is fresh and no draw can fire.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_settled<K, V>(entry: &Entry<K, V>) -> bool {
     let calm = entry.calm.load(Relaxed);
     calm == NEVER || (system_time_at_most() as i64) < calm as i64
 }
 
 /// [`is_settled`], for a batch that reads `system_time_at_most` once.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_settled_at<K, V>(entry: &Entry<K, V>, at_most: Nanos) -> bool {
     (at_most as i64) < entry.calm.load(Relaxed) as i64
 }

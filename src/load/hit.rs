@@ -5,42 +5,45 @@ use equivalent::Equivalent;
 use super::request::Intent;
 use crate::clock::Now;
 use crate::eviction::record_use;
-use crate::expiry::{Freshness, is_settled};
+use crate::expiry::is_settled;
 use crate::flight::Load;
 use crate::flight::nesting::{self, Frame};
-use crate::stats::Counter;
-use crate::store::{Node, Store, find};
-use crate::table::{EntryRef, KeyHash};
+use crate::store::{Reader, Store, find};
+use crate::table::{EntryRef, Glance, KeyHash};
 
 impl<K, V> Store<K, V> {
     /// Serves the read if it is a plain hit. Otherwise it says what to ask of a `Request`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_hit<Q: Equivalent<K> + ?Sized, R>(
         &self,
         hash: KeyHash,
         key: &Q,
         view: impl FnOnce(EntryRef<K, V>) -> R,
     ) -> Result<R, Intent> {
-        let reader = self.table.reader();
-        let node = find(&reader, hash, key).ok_or(Intent::Read)?;
-        let entry = node.entry().ok_or(Intent::Read)?;
-        if !is_settled(&entry) {
-            self.check_unsettled(node, entry)?;
-        }
+        let reader = self.reader_for(hash);
+        let entry = match reader.glance(hash) {
+            Glance::Likely(entry) if key.equivalent(&entry.key) && is_settled(&entry) => entry,
+            Glance::Absent => return Err(Intent::Read),
+            _ => self.find_and_draw(&reader, hash, key)?,
+        };
         record_use(&entry);
-        let viewed = view(entry);
-        drop(reader);
-        self.count_read(Counter::Hits);
-        Ok(viewed)
+        Ok(self.finish_hit(view(entry), reader))
     }
 
+    #[cold]
     #[inline(never)]
-    fn check_unsettled(&self, node: Node<K, V>, entry: EntryRef<K, V>) -> Result<(), Intent> {
+    fn find_and_draw<'r, Q: Equivalent<K> + ?Sized>(
+        &self,
+        reader: &'r Reader<K, V>,
+        hash: KeyHash,
+        key: &Q,
+    ) -> Result<EntryRef<'r, K, V>, Intent> {
+        let node = find(reader, hash, key).ok_or(Intent::Read)?;
+        let entry = node.entry().ok_or(Intent::Read)?;
         let now = &mut self.expiry.clock.now();
-        if self.expiry.freshness(entry, now) != Freshness::Fresh {
+        if !self.touch_if_fresh(entry, now) {
             return Err(Intent::Read);
         }
-        self.expiry.touch(entry, now);
         match node.pending() {
             None if self.expiry.draw_fires(&entry, now) && self.has_room_to_refresh() => {
                 Err(Intent::DrawFired)
@@ -48,7 +51,7 @@ impl<K, V> Store<K, V> {
             Some(load) if is_overdue(load, now) || nesting::is_inside_load(self.frame(load)) => {
                 Err(Intent::Read)
             }
-            _ => Ok(()),
+            _ => Ok(entry),
         }
     }
 

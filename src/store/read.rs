@@ -3,32 +3,39 @@
 use equivalent::Equivalent;
 
 use super::{CHORE_PERIOD, Node, Reader, Store};
+use crate::clock::Now;
 use crate::eviction::record_use;
 use crate::expiry::{Freshness, is_settled};
 use crate::stats::Counter;
-use crate::table::{Entry, EntryRef, KeyHash, SharedEntry};
+use crate::table::{Entry, EntryRef, Glance, KeyHash, SharedEntry};
 
 impl<K, V> Store<K, V> {
     /// Looks a key up, counts the read, and shows `view` the entry if it is fresh.
-    #[inline]
-    pub(crate) fn read<Q, R>(
+    #[inline(always)]
+    pub(crate) fn read<Q: Equivalent<K> + ?Sized, R>(
         &self,
         hash: KeyHash,
         key: &Q,
         view: impl FnOnce(EntryRef<K, V>) -> R,
-    ) -> Option<R>
-    where
-        Q: Equivalent<K> + ?Sized,
-    {
-        let reader = self.table.reader();
-        let viewed = self.fresh(&reader, hash, key, is_settled).map(view);
-        drop(reader);
-        self.count_read(if viewed.is_some() { Counter::Hits } else { Counter::Misses });
-        viewed
+    ) -> Option<R> {
+        let reader = self.reader_for(hash);
+        let Some(entry) = self.fresh(&reader, hash, key, is_settled) else {
+            drop(reader);
+            self.count_read(Counter::Misses);
+            return None;
+        };
+        Some(self.finish_hit(view(entry), reader))
+    }
+
+    /// Pins the thread. The pin is a barrier that loads wait behind, so the group is asked for first.
+    #[inline(always)]
+    pub(crate) fn reader_for(&self, hash: KeyHash) -> Reader<'_, K, V> {
+        self.table.prefetch_group(hash);
+        self.table.reader()
     }
 
     /// The key's entry if it is fresh. It counts as used.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fresh<'r, Q: Equivalent<K> + ?Sized>(
         &self,
         reader: &'r Reader<K, V>,
@@ -36,29 +43,49 @@ impl<K, V> Store<K, V> {
         key: &Q,
         is_settled: impl FnOnce(&Entry<K, V>) -> bool,
     ) -> Option<EntryRef<'r, K, V>> {
-        let entry = find(reader, hash, key)?.entry()?;
-        (is_settled(&entry) || self.touch_if_fresh(entry)).then(|| {
-            record_use(&entry);
-            entry
-        })
+        let entry = match reader.glance(hash) {
+            Glance::Likely(entry) if key.equivalent(&entry.key) && is_settled(&entry) => entry,
+            Glance::Absent => return None,
+            _ => self.find_fresh(reader, hash, key)?,
+        };
+        record_use(&entry);
+        Some(entry)
     }
 
-    /// Call it unpinned: it may do chores.
-    #[inline]
-    pub(crate) fn count_read(&self, counter: Counter) {
-        if self.counters.own().count(counter).is_multiple_of(CHORE_PERIOD) {
-            self.do_chores(counter);
-        }
-    }
-
+    #[cold]
     #[inline(never)]
-    fn touch_if_fresh(&self, entry: EntryRef<K, V>) -> bool {
-        let now = &mut self.expiry.clock.now();
+    fn find_fresh<'r, Q: Equivalent<K> + ?Sized>(
+        &self,
+        reader: &'r Reader<K, V>,
+        hash: KeyHash,
+        key: &Q,
+    ) -> Option<EntryRef<'r, K, V>> {
+        let entry = find(reader, hash, key)?.entry()?;
+        self.touch_if_fresh(entry, &mut self.expiry.clock.now()).then_some(entry)
+    }
+
+    #[inline]
+    pub(crate) fn touch_if_fresh(&self, entry: EntryRef<K, V>, now: &mut Now) -> bool {
         let is_fresh = self.expiry.freshness(entry, now) == Freshness::Fresh;
         if is_fresh {
             self.expiry.touch(entry, now);
         }
         is_fresh
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish_hit<R>(&self, viewed: R, reader: Reader<K, V>) -> R {
+        drop(reader);
+        self.count_read(Counter::Hits);
+        viewed
+    }
+
+    /// Call it unpinned: it may do chores.
+    #[inline(always)]
+    fn count_read(&self, counter: Counter) {
+        if self.counters.own().count(counter).is_multiple_of(CHORE_PERIOD) {
+            self.do_chores(counter);
+        }
     }
 
     /// For a look that does not count as a read.

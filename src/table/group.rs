@@ -159,6 +159,31 @@ impl<'r> Groups<'r> {
         (0..self.wrap(group.wrapping_sub(home))).rev().map(move |step| self.wrap(home + step))
     }
 
+    /// The first step of a [`probe`](Self::probe), which settles most lookups: the first slot in the
+    /// home group that has the tag, or else whether the probe would go on.
+    #[inline(always)]
+    pub fn glance(self, hash: KeyHash) -> Result<Place<'r>, bool> {
+        let index = self.home(hash);
+        let control = self.group(index).control();
+        let slot = control.matches(hash.tag()).next().ok_or(control.has_overflow())?;
+        Ok(self.place(index, slot))
+    }
+
+    /// `index` must come from `home` or `wrap`.
+    #[inline(always)]
+    fn group(self, index: usize) -> &'r Group {
+        // SAFETY: those give indexes below the length; `new` vouches for `'r`.
+        unsafe { &*self.as_slice_ptr().cast::<Group>().add(index) }
+    }
+
+    /// `slot` must come from `Control::matches`.
+    #[inline(always)]
+    fn place(self, group: usize, slot: usize) -> Place<'r> {
+        // SAFETY: `matches` keeps only the first `SLOTS` bytes.
+        let slot = unsafe { self.group(group).slots.get_unchecked(slot) };
+        Place { group, slot, word: slot.load() }
+    }
+
     /// Shows `visit` every slot that may hold a node with this hash.
     #[inline]
     pub fn probe<T>(
@@ -168,14 +193,9 @@ impl<'r> Groups<'r> {
     ) -> Option<T> {
         let mut index = self.home(hash);
         loop {
-            // SAFETY: `home` and `wrap` give indexes below the length; `new` vouches for `'r`.
-            let group: &'r Group = unsafe { &*self.as_slice_ptr().cast::<Group>().add(index) };
-            let control = group.control();
+            let control = self.group(index).control();
             for slot in control.matches(hash.tag()) {
-                // SAFETY: `matches` keeps only the first `SLOTS` bytes.
-                let slot = unsafe { group.slots.get_unchecked(slot) };
-                let place = Place { group: index, slot, word: slot.load() };
-                if let ControlFlow::Break(found) = visit(place) {
+                if let ControlFlow::Break(found) = visit(self.place(index, slot)) {
                     return Some(found);
                 }
             }

@@ -35,7 +35,7 @@ pub(crate) use marks::{Mark, Marks};
 pub(crate) use once_box::OnceBox;
 pub(crate) use pending::Pending;
 pub(crate) use per_thread::PerThread;
-pub(crate) use reader::Reader;
+pub(crate) use reader::{Glance, Reader};
 pub(crate) use shards::Table;
 pub(crate) use try_lock::{Held, TryLock};
 pub(crate) use word::Node;

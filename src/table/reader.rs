@@ -1,9 +1,11 @@
 //! Lookups under one epoch pin.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::ptr::NonNull;
 
 use crossbeam_epoch::Guard;
 
+use super::entry::EntryRef;
 use super::group::{Groups, Place, prefetch};
 use super::hash::KeyHash;
 use super::shards::Table;
@@ -16,8 +18,17 @@ pub(crate) struct Reader<'t, K, V, P> {
     pub(super) guard: Guard,
 }
 
+/// What the first step of a lookup shows.
+pub(crate) enum Glance<'r, K, V> {
+    /// A value with no load. Its key is very likely, but not surely, the wanted one.
+    Likely(EntryRef<'r, K, V>),
+    Absent,
+    /// Only [`Reader::find`] can tell.
+    Unsure,
+}
+
 impl<K, V, P> Table<K, V, P> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reader(&self) -> Reader<'_, K, V, P> {
         Reader { table: self, guard: sync::pin() }
     }
@@ -39,12 +50,29 @@ impl<'t, K, V, P> Reader<'t, K, V, P> {
         self.find_in(self.groups(hash.shard())?, hash, is_wanted).map(|(_, node)| node)
     }
 
-    /// Starts fetching the node that a lookup of `hash` would look at first.
-    #[inline]
+    /// The straight-line start of [`find`](Self::find), small enough to inline into every caller.
+    #[inline(always)]
+    pub(crate) fn glance(&self, hash: KeyHash) -> Glance<'_, K, V> {
+        match self.groups(hash.shard()).map(|groups| groups.glance(hash)) {
+            Some(Ok(place)) if place.word.is_plain_entry() => {
+                // SAFETY: the word is an entry's untagged address, kept alive as in `node`.
+                Glance::Likely(unsafe {
+                    EntryRef::new(NonNull::new_unchecked(place.word.0.cast()))
+                })
+            }
+            None | Some(Err(false)) => Glance::Absent,
+            _ => Glance::Unsure,
+        }
+    }
+
+    /// Starts fetching the entry that a lookup of `hash` would look at first.
+    #[inline(always)]
     pub(crate) fn prefetch_node(&self, hash: KeyHash) {
-        if let Some(node) = (!cfg!(loom)).then(|| self.find(hash, |_| true)).flatten() {
+        if !cfg!(loom)
+            && let Glance::Likely(entry) = self.glance(hash)
+        {
             // The header may straddle two lines.
-            let first = node.word.pointer::<u8>();
+            let first = entry.as_ptr().as_ptr().cast::<u8>();
             prefetch(first.wrapping_add(8));
             prefetch(first.wrapping_add(47));
         }

@@ -52,7 +52,7 @@ impl<K, V, P> Table<K, V, P> {
     }
 
     /// Starts fetching the line that a lookup of `hash` reads first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefetch_group(&self, hash: KeyHash) {
         if !cfg!(loom) {
             prefetch_home(self.shards[hash.shard()].load(Relaxed), hash);

@@ -59,6 +59,12 @@ impl Word {
         Self(self.0.map_addr(|address| address & !FROZEN))
     }
 
+    /// An entry with no load, in a slot that is not frozen.
+    #[inline(always)]
+    pub fn is_plain_entry(self) -> bool {
+        self.0.addr() & (NO_NODE | FROZEN) == 0
+    }
+
     #[inline]
     fn kind(self) -> usize {
         self.0.addr() & NO_NODE
