@@ -65,3 +65,7 @@ pub use key::{DefaultHasher, ToKey};
 pub use loading::{LoadingCache, WeakLoadingCache};
 pub use stats::Stats;
 pub use store::{Compute, RemovalCause};
+
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;

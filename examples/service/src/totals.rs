@@ -1,0 +1,77 @@
+//! The cached totals: everything that this service does with herdless.
+
+use std::hash::RandomState;
+use std::time::Duration;
+
+use anyhow::Result;
+use herdless::{Cache, Entry, LoadError, LoadingCache};
+use herdless_orders::{Filter, NewOrder, Status};
+
+use crate::database::{self, Database};
+
+pub type Total = Entry<Filter, i64>;
+
+#[derive(Clone)]
+pub struct Totals {
+    db: Database,
+    cache: LoadingCache<Filter, i64, anyhow::Error, RandomState>,
+}
+
+impl Totals {
+    pub fn new(db: Database, ttl: Duration) -> Result<Self> {
+        let source = db.clone();
+        let cache = Cache::<Filter, i64>::builder(10_000)
+            .name("order_totals")
+            // Clients choose the keys, so pay for a hash that resists flooding.
+            .hasher(RandomState::new())
+            .ttl(ttl)
+            .tags_by(|filter| [tag(filter.status)])
+            .stale_if_error(Duration::from_secs(600))
+            .load_timeout(Duration::from_secs(10))
+            .wait_timeout(Duration::from_secs(5))
+            // Counts are slow; half the pool stays free for rows and writes.
+            .max_concurrent_loads(database::CONNECTIONS / 2)
+            .max_queued_loads(100)
+            .on_load_error(|filter, error| {
+                match error.loader_error().and_then(|cause| cause.downcast_ref::<anyhow::Error>()) {
+                    Some(cause) => eprintln!("cannot count {filter:?}: {cause:#}"),
+                    None => eprintln!("cannot count {filter:?}: {error:?}"),
+                }
+            })
+            .build_loading(move |filter: Filter| {
+                let db = source.clone();
+                async move { db.count(&filter).await }
+            })?;
+        Ok(Self { db, cache })
+    }
+
+    pub async fn get(&self, filter: &Filter) -> Result<Total, LoadError<anyhow::Error>> {
+        self.cache.get_entry(filter).await
+    }
+
+    /// Stores the order, then drops every total that could include it.
+    pub async fn add_order(&self, order: NewOrder) -> Result<()> {
+        let Self { db, cache } = self.clone();
+        // In a task of its own: a client that hangs up must not cancel it between the two steps.
+        tokio::spawn(async move {
+            let status = order.status;
+            let outcome = db.add(order).await;
+            // A write that failed after it was sent may still have been committed.
+            if !outcome.as_ref().is_err_and(database::was_never_sent) {
+                cache.invalidate_tag(tag(Some(status)));
+                cache.invalidate_tag(tag(None));
+            }
+            outcome
+        })
+        .await?
+    }
+
+    pub fn record_metrics(&self) {
+        self.cache.record_metrics();
+    }
+}
+
+/// Totals are grouped by the status that they count, so a new open order spares the paid totals.
+fn tag(status: Option<Status>) -> &'static str {
+    status.map_or("any", Status::name)
+}
