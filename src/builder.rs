@@ -9,11 +9,10 @@ use std::time::Duration;
 use crate::cache::Cache;
 use crate::clock::{CacheClock, Clock, NEVER, nanos};
 use crate::error::{ConfigError, LoadError};
-use crate::expiry::{Expiry, Tunable, check_beta};
+use crate::expiry::{Expiry, LiveTuning, Tuning};
 use crate::flight::Limiter;
 use crate::key::DefaultHasher;
 use crate::store::{Hooks, RemovalCause, Shields, Store};
-use crate::sync::ArcSwap;
 use crate::tags::Tags;
 
 /// The settings of a cache, from [`Cache::builder`]. Bad ones are reported when it is built.
@@ -270,14 +269,15 @@ where
     pub(crate) fn build_any(self) -> Result<Cache<K, V, S>, ConfigError> {
         let Self { settings, clock, hooks, hasher } = self;
         settings.check()?;
+        let ttl = settings.ttl.map_or(NEVER, nanos);
         let expiry = Expiry {
             clock,
-            tunable: ArcSwap::from_pointee(Tunable {
-                ttl: settings.ttl.map(nanos),
-                beta: settings.beta,
-            }),
-            jitter: settings.jitter,
-            min_lead: settings.min_lead,
+            tuning: LiveTuning::new(Tuning::new(
+                ttl,
+                settings.jitter,
+                settings.beta,
+                settings.min_lead,
+            )?),
             time_to_idle: settings.time_to_idle.map(nanos),
             stale_while_revalidate: settings.stale_while_revalidate.map_or(0, nanos),
             stale_if_error: nanos(settings.stale_if_error),
@@ -299,15 +299,6 @@ where
 
 impl Settings {
     fn check(&self) -> Result<(), ConfigError> {
-        check_beta(self.beta)?;
-        for (option, share) in [("jitter", self.jitter), ("min_lead", self.min_lead)] {
-            let is_share = (0.0..=1.0).contains(&share);
-            ConfigError::unless(
-                is_share,
-                option,
-                format_args!("must be between 0 and 1, not {share}"),
-            )?;
-        }
         let no_load_could_run = "must be above zero, or no load could finish";
         ConfigError::unless(
             self.load_timeout != Some(Duration::ZERO),

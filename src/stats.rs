@@ -78,6 +78,13 @@ impl Tally {
         self.0[counter as usize].load(Relaxed)
     }
 
+    /// A number that differs between threads, and changes with each write.
+    #[inline]
+    pub(crate) fn serial(&self) -> u64 {
+        let thread = if cfg!(loom) { 0 } else { std::ptr::from_ref(self).addr() as u64 };
+        self.get(Counter::Writes).wrapping_add(thread << 16)
+    }
+
     #[inline]
     pub(crate) fn add_load_time(&self, time: Duration) {
         self.add(Counter::LoadSeconds, time.as_secs());

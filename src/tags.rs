@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
 use crate::sync::{AtomicI32, Relaxed};
-use crate::table::{Draft, Ident, KeyHash, Mark, Marks, SHARDS, Slot, Table, Timing, Writer};
+use crate::table::{Ident, KeyHash, Mark, Marks, Parts, SHARDS, Slot, Table, Timing, Writer};
 
 pub(crate) type Tagger<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
 
@@ -54,8 +54,9 @@ impl<K> Tags<K> {
             }
             let mark = Arc::new(Mark::default());
             let ident = Ident::new(self.hash(tag), 0);
+            let (key, value) = (tag.to_owned(), Arc::downgrade(&mark));
             let draft =
-                Draft::new(ident, tag.to_owned(), Arc::downgrade(&mark), Timing::default(), None);
+                registry.draft(ident, Parts { key, value, timing: Timing::default(), extra: None });
             let stored = match slot {
                 Some(slot) => slot.put(draft),
                 None => {

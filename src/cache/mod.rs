@@ -16,9 +16,9 @@ pub use entry::Entry;
 pub use iter::Iter;
 pub use pinned::Pinned;
 
-use crate::clock::nanos;
+use crate::clock::{NEVER, nanos};
 use crate::error::ConfigError;
-use crate::expiry::{Tunable, check_beta};
+use crate::expiry::Beta;
 use crate::key::DefaultHasher;
 use crate::stats::Stats;
 use crate::store::Store;
@@ -90,8 +90,8 @@ impl<K, V, S> Cache<K, V, S> {
     /// Changes [`ttl`](crate::CacheBuilder::ttl) for the values stored from now on; `None` turns it
     /// off. Values already stored keep their lifetime.
     pub fn set_ttl(&self, ttl: impl Into<Option<Duration>>) {
-        let ttl = ttl.into().map(nanos);
-        self.store.expiry.tunable.rcu(|tunable| Tunable { ttl, ..**tunable });
+        let ttl = ttl.into().map_or(NEVER, nanos);
+        self.store.expiry.tuning.change(|tuning| tuning.with_ttl(ttl));
     }
 
     /// Changes [`beta`](crate::CacheBuilder::beta), for stored values too. It visits each of them.
@@ -100,7 +100,7 @@ impl<K, V, S> Cache<K, V, S> {
     ///
     /// If `beta` is negative or not finite.
     pub fn set_beta(&self, beta: f64) -> Result<(), ConfigError> {
-        check_beta(beta).map(|()| self.store.set_beta(beta))
+        Beta::new(beta).map(|beta| self.store.set_beta(beta))
     }
 
     /// Removes expired values and drops removed ones now, whichever thread removed them.

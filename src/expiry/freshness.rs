@@ -5,8 +5,9 @@
 //! orderings are Relaxed.
 
 use super::draw::Draw;
-use super::lifetimes::{ALWAYS_CHECK, Expiry, Tunable, from_float};
+use super::lifetimes::{ALWAYS_CHECK, Expiry};
 use super::load_time::load_time_of;
+use super::tuning::from_float;
 use crate::clock::{NEVER, Nanos, Now, after, system_time_at_most};
 use crate::sync::Relaxed;
 use crate::table::{Entry, EntryRef};
@@ -88,7 +89,7 @@ impl Expiry {
             return false;
         }
         let lifetime = entry.expires.saturating_sub(entry.born);
-        let scale = self.scale(lifetime, load_time_of(entry), self.tunable.load().beta);
+        let scale = self.tuning.get().scale(lifetime, load_time_of(entry));
         let fires_from = |lead: f64| entry.expires.saturating_sub(from_float(lead.max(0.0)));
         let draw = Draw::new();
         !now.is_before(fires_from(draw.lead_at_most(scale)))
@@ -114,8 +115,8 @@ impl Expiry {
 
     /// Makes a stored entry follow a new β.
     pub(crate) fn recalm<K, V>(&self, entry: &Entry<K, V>) {
-        let Tunable { beta, .. } = **self.tunable.load();
-        let first_draw = self.first_draw(entry.born, entry.expires, load_time_of(entry), beta);
+        let first_draw =
+            self.tuning.get().first_draw(entry.born, entry.expires, load_time_of(entry));
         let _ = entry
             .calm
             .fetch_update(Relaxed, Relaxed, |calm| Some(first_draw | calm & ALWAYS_CHECK));

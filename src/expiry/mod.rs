@@ -5,9 +5,11 @@ mod draw;
 mod freshness;
 mod lifetimes;
 mod load_time;
+mod tuning;
 
 pub(crate) use deadlines::Deadlines;
 pub use draw::should_refresh;
 pub(crate) use freshness::{Freshness, is_settled, is_settled_at};
-pub(crate) use lifetimes::{Birth, Expiry, Lifetime, Tunable, check_beta};
+pub(crate) use lifetimes::{Birth, Expiry, Lifetime};
 pub(crate) use load_time::load_time_of;
+pub(crate) use tuning::{Beta, LiveTuning, Tuning};

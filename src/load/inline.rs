@@ -89,19 +89,19 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
         let frames = [store.frame(load)];
         // The weigher and the key's `Clone` run inside the frame too: waiting for this load from
         // there would be a deadlock, and their panics fail it.
-        let drafted = nesting::run_inside(
+        let outcome = nesting::run_inside(
             &frames,
             pin!(store.telemetry.instrument(1, load.state.is_refresh, async {
                 let started = store.start_run([load]);
                 let result = loader.take().expect("a request leads at most one run")().await;
                 let run = store.end_run(started);
                 drop(permit);
-                result.map(|value| store.draft_loaded(load, key.to_key(), Loaded::new(value), run))
+                result.map(|value| store.parts_loaded(load, key.to_key(), Loaded::new(value), run))
             })),
         )
         .await;
-        match drafted {
-            Ok(Ok(draft)) => Ok(store.commit(load, draft)),
+        match outcome {
+            Ok(Ok(parts)) => Ok(store.commit(load, parts)),
             Ok(Err(error)) => {
                 let failure = Failure::from_loader(error);
                 lead.fail(&failure);

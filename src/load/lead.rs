@@ -10,7 +10,7 @@ use crate::flight::{Admission, Load, nesting};
 use crate::stats::Counter;
 use crate::store::{Origin, Store};
 use crate::sync::Arc;
-use crate::table::Draft;
+use crate::table::Parts;
 
 /// The way back to the store: a borrow, or a weak handle for a load that may outlive the cache.
 pub(crate) trait Home<K, V> {
@@ -120,17 +120,17 @@ impl<K: Eq, V> Store<K, V> {
 
     /// Runs the weigher and `ttl_by`.
     #[inline]
-    pub(crate) fn draft_loaded(
+    pub(crate) fn parts_loaded(
         &self,
         load: &Load<K, V>,
         key: K,
         loaded: Loaded<V>,
         run: Run,
-    ) -> Draft<K, V> {
+    ) -> Parts<K, V> {
         let Loaded { value, load_time, lifetime, version } = loaded;
         let birth =
             Birth { at: Some(run.ended), load_time: load_time.unwrap_or(run.took), lifetime };
         let origin = Origin { birth, marks: load.state.marks.clone(), version };
-        self.draft(load.ident().hash(), key, value, origin)
+        self.parts(key, value, origin)
     }
 }

@@ -10,7 +10,7 @@ use crate::key::ToKey;
 use crate::stats::Counter;
 use crate::store::{Store, find};
 use crate::sync::Arc;
-use crate::table::{EntryRef, KeyHash, SharedEntry};
+use crate::table::{EntryRef, Ident, KeyHash, SharedEntry};
 
 pub(crate) type Answer<K, V> = Result<SharedEntry<K, V>, Failure>;
 
@@ -104,7 +104,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
         };
         let Some(slot) = writer.slot(hash, |node| key.equivalent(node.key())) else {
             let (key, flight) = new_load(false);
-            let load = writer.start_load(store.new_ident(hash), key, flight);
+            let load = writer.start_load(Ident::new(hash, 0), key, flight);
             return load.map_or(Look::Raced, |load| Look::Decided(Step::Lead(load, None)));
         };
 

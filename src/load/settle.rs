@@ -11,7 +11,7 @@ use crate::flight::{Load, Outcome, Remembered};
 use crate::stats::Counter;
 use crate::store::{Edit, Put, Slot, Store};
 use crate::sync::contain_panic;
-use crate::table::{Draft, SharedEntry};
+use crate::table::{Parts, SharedEntry};
 
 /// A flood of failing keys must not take unbounded memory. Past this many, failures are forgotten.
 const MAX_REMEMBERED: usize = 65_536;
@@ -32,7 +32,7 @@ fn unlink<K, V>(edit: &Edit<K, V>, load: &Load<K, V>) {
 impl<K, V> Store<K, V> {
     /// Stores the value if the load still holds its slot. Its callers get it either way.
     #[inline]
-    pub(crate) fn commit(&self, load: &Load<K, V>, mut draft: Draft<K, V>) -> SharedEntry<K, V>
+    pub(crate) fn commit(&self, load: &Load<K, V>, parts: Parts<K, V>) -> SharedEntry<K, V>
     where
         K: Eq,
     {
@@ -40,6 +40,7 @@ impl<K, V> Store<K, V> {
         if load.state.marks.any_revoked() {
             unlink(&edit, load);
         }
+        let mut draft = edit.draft(load.ident().hash(), parts);
         let entry = loop {
             let Some(slot) = slot_of(&edit, load) else { break draft.into_shared() };
             match edit.put(Some(slot), draft) {

@@ -15,7 +15,7 @@ use crate::flight::{Admission, Load, Permit, Timer};
 use crate::load::Lead;
 use crate::store::Store;
 use crate::sync::contain_panic;
-use crate::table::Draft;
+use crate::table::Parts;
 
 pub(super) type BackgroundLead<K, V> = Lead<K, V, Weak<Store<K, V>>>;
 
@@ -112,18 +112,18 @@ where
         let Some(timeout) = self.store.upgrade().map(|store| store.shields.load_timeout) else {
             return;
         };
-        let drafted = {
-            let loader = pin!(self.fetch_and_draft(permit));
+        let outcome = {
+            let loader = pin!(self.fetch(permit));
             Timer::new(timeout).limit(pin!(nesting::run_inside(frames, loader))).await
         };
-        let failure = match drafted {
+        let failure = match outcome {
             None => Failure::TimedOut,
             Some(Err(_panic)) => Failure::Panicked,
-            Some(Ok(drafts)) => {
+            Some(Ok(results)) => {
                 let Some(store) = self.store.upgrade() else { return };
-                for (lead, draft) in self.leads.iter().zip(drafts.into_iter().flatten()) {
-                    match draft {
-                        Ok(draft) => contain_panic(|| drop(store.commit(&lead.load, draft))),
+                for (lead, parts) in self.leads.iter().zip(results.into_iter().flatten()) {
+                    match parts {
+                        Ok(parts) => contain_panic(|| drop(store.commit(&lead.load, parts))),
                         Err(failure) => lead.fail(&failure),
                     }
                 }
@@ -134,20 +134,17 @@ where
     }
 
     /// All of a load's user code. `None` if the cache has been dropped.
-    async fn fetch_and_draft(
-        &self,
-        permit: Option<Permit>,
-    ) -> Option<Vec<Result<Draft<K, V>, Failure>>> {
+    async fn fetch(&self, permit: Option<Permit>) -> Option<Vec<Result<Parts<K, V>, Failure>>> {
         let started = self.store.upgrade()?.start_run(self.loads());
         let keys = self.loads().map(|load| load.key.clone()).collect();
         let results = self.runner.source.fetch(keys).await;
         let store = self.store.upgrade()?;
         let run = store.end_run(started);
         drop(permit);
-        let draft = |(load, result): (&Load<K, V>, Result<_, _>)| {
-            result.map(|loaded| store.draft_loaded(load, load.key.clone(), loaded, run))
+        let parts = |(load, result): (&Load<K, V>, Result<_, _>)| {
+            result.map(|loaded| store.parts_loaded(load, load.key.clone(), loaded, run))
         };
-        Some(self.loads().zip(results).map(draft).collect())
+        Some(self.loads().zip(results).map(parts).collect())
     }
 
     fn loads(&self) -> impl Iterator<Item = &Load<K, V>> {

@@ -3,7 +3,7 @@
 use super::removal::RemovalCause::Expired;
 use super::{Edit, Node, Store};
 use crate::clock::NEVER;
-use crate::expiry::{Freshness, Tunable};
+use crate::expiry::{Beta, Freshness};
 use crate::stats::Counter;
 use crate::table::SHARDS;
 
@@ -69,8 +69,8 @@ impl<K, V> Store<K, V> {
         (0..SHARDS).for_each(|shard| self.deadlines.note(shard, 0));
     }
 
-    pub(crate) fn set_beta(&self, beta: f64) {
-        self.expiry.tunable.rcu(|tunable| Tunable { beta, ..**tunable });
+    pub(crate) fn set_beta(&self, beta: Beta) {
+        self.expiry.tuning.change(|tuning| tuning.with_beta(beta));
         for shard in 0..SHARDS {
             let reader = self.table.reader();
             reader

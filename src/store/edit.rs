@@ -1,7 +1,7 @@
 //! One pinned stretch of writing. Every value enters and leaves the table through here, so the
 //! budget, the tickets, the counters and the listener hear of each exactly once.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ops::Deref;
 
 use equivalent::Equivalent;
@@ -13,7 +13,7 @@ use crate::eviction::{Turn, countable};
 use crate::flight::Flight;
 use crate::stats::{Counter, Tally};
 use crate::sync::Relaxed;
-use crate::table::{self, Draft, EntryRef, Ident, KeyHash, Writer};
+use crate::table::{self, Draft, EntryRef, Ident, KeyHash, Parts, Writer};
 
 /// How many entries one write looks at, beyond its first shard, in search of expired ones.
 const SWEEP_LIMIT: usize = 16_384;
@@ -37,11 +37,11 @@ pub(crate) enum Put<'w, K, V> {
 }
 
 impl<K, V> Store<K, V> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn edit(&self) -> Edit<'_, K, V> {
         let tally = self.counters.own();
-        let chores_due = Cell::new(tally.count(Counter::Writes).is_multiple_of(CHORE_PERIOD));
-        let aftermath = Aftermath { store: self, removed: RefCell::default(), chores_due };
+        let aftermath =
+            Aftermath::new(self, tally.count(Counter::Writes).is_multiple_of(CHORE_PERIOD));
         Edit { writer: self.table.writer(), aftermath, tally, now: Cell::new(None) }
     }
 }
@@ -61,7 +61,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         self.aftermath.store
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slot_of<Q: Equivalent<K> + ?Sized>(
         &self,
         hash: KeyHash,
@@ -70,8 +70,13 @@ impl<'s, K, V> Edit<'s, K, V> {
         self.slot(hash, |node| key.equivalent(node.key()))
     }
 
+    #[inline(always)]
+    pub(crate) fn draft(&self, hash: KeyHash, parts: Parts<K, V>) -> Draft<K, V> {
+        self.writer.draft(Ident::new(hash, self.tally.serial()), parts)
+    }
+
     /// Stores `draft` in its key's slot, or in a new one, and makes room for it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put<'w>(
         &'w self,
         slot: Option<Slot<'w, 's, K, V>>,
@@ -109,7 +114,7 @@ impl<'s, K, V> Edit<'s, K, V> {
     }
 
     /// Removes the slot's value and cuts its load loose. False if the slot changed first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&self, slot: &Slot<K, V>, cause: RemovalCause) -> bool {
         self.release_if(slot.remove(), slot, cause)
     }
@@ -119,7 +124,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         self.release_if(slot.remove_entry(), slot, cause)
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_if(&self, is_removed: bool, slot: &Slot<K, V>, cause: RemovalCause) -> bool {
         if let Some(entry) = slot.node.entry().filter(|_| is_removed) {
             self.store().budget.deposit(self.account_for(entry, cause));
@@ -129,7 +134,7 @@ impl<'s, K, V> Edit<'s, K, V> {
     }
 
     /// Records that a value has left the table, and returns the weight that this frees.
-    #[inline]
+    #[inline(always)]
     fn account_for(&self, entry: EntryRef<K, V>, cause: RemovalCause) -> i64 {
         let idle_until = entry.extra().map(|extra| extra.idle_until.load(Relaxed));
         let cause = if is_revoked(entry) {
@@ -147,12 +152,12 @@ impl<'s, K, V> Edit<'s, K, V> {
         };
         self.tally.add(Counter::Entries, 1u64.wrapping_neg());
         if self.store().hooks.on_removal.is_some() {
-            self.aftermath.removed.borrow_mut().push((entry.share(), cause));
+            self.aftermath.notify_later(entry, cause);
         }
         countable(entry.weight())
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_past(&self, moment: Nanos) -> bool {
         match self.now.get() {
             Some(now) => moment <= now,
@@ -160,8 +165,18 @@ impl<'s, K, V> Edit<'s, K, V> {
         }
     }
 
-    #[inline]
-    fn make_room_for(&self, stored: EntryRef<K, V>, mut owed: i64, is_new_key: bool) {
+    #[inline(always)]
+    fn make_room_for(&self, stored: EntryRef<K, V>, owed: i64, is_new_key: bool) {
+        if is_new_key || owed != 0 {
+            self.settle_weight(stored, owed, is_new_key);
+        }
+        if self.store().budget.overdraft() > 0 {
+            self.pay_overdraft(Some(stored));
+        }
+    }
+
+    #[inline(never)]
+    fn settle_weight(&self, stored: EntryRef<K, V>, mut owed: i64, is_new_key: bool) {
         let Store { budget, evictor, deadlines, .. } = self.store();
         if owed > 0 {
             owed = budget.spend(owed);
@@ -185,9 +200,6 @@ impl<'s, K, V> Edit<'s, K, V> {
             ..0 => budget.deposit(-owed),
             // Only removals that have yet to give their weight back leave nothing to evict.
             _ => budget.add_to_pool(-owed),
-        }
-        if budget.overdraft() > 0 {
-            self.pay_overdraft(Some(stored));
         }
     }
 
@@ -220,7 +232,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn evict(&self, turn: &mut Turn<K, V, Flight<K, V>>, keep: Option<Ident>) -> Option<i64> {
         turn.evict(keep).map(|victim| self.account_for(victim, RemovalCause::Evicted))
     }

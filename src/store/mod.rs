@@ -63,6 +63,8 @@ pub(crate) struct Store<K, V> {
     evictor: Evictor,
     pub deadlines: Deadlines,
     pub hooks: Hooks<K, V>,
+    /// Whether a weigher, `ttl_by` or `time_to_idle` has a say in new entries.
+    has_entry_options: bool,
     pub shields: Shields,
     pub telemetry: Telemetry,
     /// Set when the store drops, which ends its background loads.
@@ -79,6 +81,9 @@ impl<K, V> Store<K, V> {
         name: String,
     ) -> Self {
         let store = Self {
+            has_entry_options: hooks.weigher.is_some()
+                || hooks.ttl_by.is_some()
+                || expiry.time_to_idle.is_some(),
             table: Table::default(),
             counters: Counters::default(),
             expiry,

@@ -1,11 +1,12 @@
 //! Telling the listener.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 
 use super::Store;
 use crate::stats::Counter;
 use crate::sync::contain_panic;
-use crate::table::SharedEntry;
+use crate::table::{EntryRef, SharedEntry};
 
 /// Why a value left the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,11 +25,26 @@ pub enum RemovalCause {
 /// What a write owes once it has unpinned. It is paid on drop, so also after a panic.
 pub(super) struct Aftermath<'s, K, V> {
     pub store: &'s Store<K, V>,
-    pub removed: RefCell<Vec<(SharedEntry<K, V>, RemovalCause)>>,
-    pub chores_due: Cell<bool>,
+    /// It owns no memory unless `is_owed`, which spares most writes a destructor.
+    removed: ManuallyDrop<RefCell<Vec<Removal<K, V>>>>,
+    chores_due: bool,
+    is_owed: Cell<bool>,
 }
 
-impl<K, V> Aftermath<'_, K, V> {
+type Removal<K, V> = (SharedEntry<K, V>, RemovalCause);
+
+impl<'s, K, V> Aftermath<'s, K, V> {
+    #[inline(always)]
+    pub fn new(store: &'s Store<K, V>, chores_due: bool) -> Self {
+        Self { store, removed: ManuallyDrop::default(), chores_due, is_owed: Cell::new(chores_due) }
+    }
+
+    #[inline(never)]
+    pub fn notify_later(&self, entry: EntryRef<K, V>, cause: RemovalCause) {
+        self.is_owed.set(true);
+        self.removed.borrow_mut().push((entry.share(), cause));
+    }
+
     #[inline(never)]
     fn pay(&mut self) {
         if let Some(listener) = &self.store.hooks.on_removal {
@@ -37,16 +53,16 @@ impl<K, V> Aftermath<'_, K, V> {
                 contain_panic(|| drop(entry));
             }
         }
-        if self.chores_due.get() {
+        if self.chores_due {
             self.store.do_chores(Counter::Writes);
         }
     }
 }
 
 impl<K, V> Drop for Aftermath<'_, K, V> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.chores_due.get() || !self.removed.get_mut().is_empty() {
+        if self.is_owed.get() {
             self.pay();
         }
     }

@@ -5,9 +5,8 @@ use super::{Put, Store};
 use crate::clock::{NEVER, after};
 use crate::expiry::{Birth, Lifetime};
 use crate::key::ToKey;
-use crate::stats::Counter;
-use crate::sync::{AtomicU64, SeqCst, fence, thread_index};
-use crate::table::{Draft, Extra, Ident, KeyHash, Marks, SharedEntry};
+use crate::sync::{AtomicU64, SeqCst, fence};
+use crate::table::{Extra, KeyHash, Marks, Parts, SharedEntry, Timing};
 
 /// What [`Cache::compute`](crate::Cache::compute) should do with its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,37 +41,40 @@ impl<K: Eq, V> Store<K, V> {
         self.hooks.tags.as_ref().map_or_else(Marks::default, |tags| tags.marks_of(key))
     }
 
-    #[inline]
-    pub(crate) fn new_ident(&self, hash: KeyHash) -> Ident {
-        // Each attempt to store counts as a write, so the serial changes between a key's stays.
-        Ident::new(hash, self.counters.own().get(Counter::Writes) + ((thread_index() as u64) << 40))
+    /// Runs the weigher and `ttl_by`.
+    #[inline(always)]
+    pub(crate) fn parts(&self, key: K, value: V, origin: Origin) -> Parts<K, V> {
+        if self.has_entry_options || !origin.marks.is_empty() || origin.version != 0 {
+            let (timing, extra) = self.timing_and_extra(&key, &value, origin);
+            return Parts { key, value, timing, extra };
+        }
+        Parts { key, value, timing: self.expiry.timing(origin.birth, false), extra: None }
     }
 
-    /// Runs the weigher and `ttl_by`.
-    #[inline]
-    pub(crate) fn draft(&self, hash: KeyHash, key: K, value: V, origin: Origin) -> Draft<K, V> {
+    #[inline(never)]
+    fn timing_and_extra(&self, key: &K, value: &V, origin: Origin) -> (Timing, Option<Extra>) {
         let Origin { mut birth, marks, version } = origin;
         if let (Lifetime::Default, Some(ttl_by)) = (birth.lifetime, &self.hooks.ttl_by) {
-            birth.lifetime = Lifetime::AtMost(ttl_by(&key, &value));
+            birth.lifetime = Lifetime::AtMost(ttl_by(key, value));
         }
-        let weight = self.hooks.weigher.as_ref().map_or(1, |weigh| weigh(&key, &value).max(1));
-        let timing = self.expiry.timing(birth, !marks.is_empty());
+        let weight = self.hooks.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
         let idle = self.expiry.time_to_idle;
-        let extra =
-            (weight != 1 || idle.is_some() || !marks.is_empty() || version != 0).then(|| {
-                let idle_until =
-                    AtomicU64::new(idle.map_or(NEVER, |idle| after(timing.born, idle)));
-                Extra { weight, idle_until, version, marks }
-            });
-        Draft::new(self.new_ident(hash), key, value, timing, extra)
+        let always_check = idle.is_some() || !marks.is_empty();
+        let timing = self.expiry.timing(birth, always_check);
+        let extra = (weight != 1 || always_check || version != 0).then(|| {
+            let idle_until = AtomicU64::new(idle.map_or(NEVER, |idle| after(timing.born, idle)));
+            Extra { weight, idle_until, version, marks }
+        });
+        (timing, extra)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&self, hash: KeyHash, key: K, value: V, lifetime: Lifetime) {
         self.table.prefetch_group(hash);
         let origin = Origin::inserted(lifetime, self.marks_of(&key));
-        let mut draft = self.draft(hash, key, value, origin);
+        let parts = self.parts(key, value, origin);
         let edit = self.edit();
+        let mut draft = edit.draft(hash, parts);
         while let Put::Raced(again) = edit.put(edit.slot_of(hash, &draft.borrow().key), draft) {
             draft = again;
         }
@@ -103,7 +105,8 @@ impl<K: Eq, V> Store<K, V> {
                 }
                 Compute::Put(value) => {
                     let origin = Origin::inserted(Lifetime::Default, marks.unwrap_or_default());
-                    match edit.put(slot, self.draft(hash, key.to_key(), value, origin)) {
+                    match edit.put(slot, edit.draft(hash, self.parts(key.to_key(), value, origin)))
+                    {
                         Put::Stored(stored) => return Some(stored.share()),
                         Put::Unfit(draft) => return Some(draft.into_shared()),
                         Put::Raced(_) => {}

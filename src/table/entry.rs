@@ -1,7 +1,7 @@
 //! The reference-counted entry: an `Arc<Entry>` whose count shares a word with other small fields.
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 use std::ptr::NonNull;
 
@@ -42,6 +42,17 @@ pub(crate) struct Extra {
     pub version: u64,
     pub marks: Marks,
 }
+
+/// All that goes into a new entry, before it has memory or an identity.
+pub(crate) struct Parts<K, V> {
+    pub key: K,
+    pub value: V,
+    pub timing: Timing,
+    pub extra: Option<Extra>,
+}
+
+/// Memory for an entry that has no [`Extra`].
+pub(super) type Blank<K, V> = Box<MaybeUninit<Entry<K, V>>>;
 
 #[repr(C)]
 struct Extended<K, V> {
@@ -136,6 +147,21 @@ impl<K, V> SharedEntry<K, V> {
         unsafe { EntryRef::new(self.0) }
     }
 
+    /// Drops the handle, and keeps the memory if that frees it.
+    #[inline]
+    pub(super) fn recycle(self) -> Option<Blank<K, V>> {
+        if self.is_extended || !self.is_sole_holder() {
+            return None;
+        }
+        // SAFETY: we hold the last reference, to a box of `Entry`, which is initialised and is
+        // dropped only here. If that panics, the box still frees the memory.
+        unsafe {
+            let mut blank: Blank<K, V> = Box::from_raw(ManuallyDrop::new(self).0.as_ptr().cast());
+            blank.assume_init_drop();
+            Some(blank)
+        }
+    }
+
     #[inline]
     fn is_sole_holder(&self) -> bool {
         // Acquire pairs with the other holders' AcqRel in `drop`.
@@ -181,22 +207,27 @@ impl<K, V> Drop for SharedEntry<K, V> {
 pub(crate) struct Draft<K, V>(SharedEntry<K, V>);
 
 impl<K, V> Draft<K, V> {
-    #[inline]
-    pub(crate) fn new(ident: Ident, key: K, value: V, times: Timing, extra: Option<Extra>) -> Self {
+    #[inline(always)]
+    pub(super) fn new(
+        ident: Ident,
+        parts: Parts<K, V>,
+        blank: impl FnOnce() -> Blank<K, V>,
+    ) -> Self {
+        let Parts { key, value, timing, extra } = parts;
         let entry = Entry {
-            born: times.born,
+            born: timing.born,
             ident,
-            calm: AtomicU64::new(times.calm),
+            calm: AtomicU64::new(timing.calm),
             references: AtomicU32::new(1),
-            load_time: times.load_time,
+            load_time: timing.load_time,
             uses: AtomicU8::new(0),
             is_extended: extra.is_some(),
             key,
             value,
-            expires: times.expires,
+            expires: timing.expires,
         };
         let entry = match extra {
-            None => NonNull::from(Box::leak(Box::new(entry))),
+            None => NonNull::from(Box::leak(blank()).write(entry)),
             Some(extra) => NonNull::from(Box::leak(Box::new(Extended { entry, extra }))).cast(),
         };
         Self(SharedEntry(entry, PhantomData))

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use crossbeam_epoch::Guard;
 
-use super::entry::SharedEntry;
+use super::entry::{Blank, Entry, SharedEntry};
 use super::group::Group;
 use super::pending::Pending;
 use crate::sync::{Acquire, Arc, AtomicU64, Release, contain_panic, thread_local};
@@ -19,6 +19,9 @@ const BATCH: u64 = if cfg!(loom) { 1 } else { 64 };
 
 /// A backlog this long means that a pinned thread is waiting for a core.
 const CONGESTED: u64 = 64 * BATCH;
+
+/// A bin keeps at most this much freed memory for new entries.
+const BLANK_BYTES: usize = 8_192;
 
 thread_local! {
     static FREEING: Cell<bool> = const { Cell::new(false) };
@@ -42,11 +45,10 @@ impl Drop for OldGroups {
     }
 }
 
-#[expect(dead_code, reason = "held only to be dropped")]
 pub(super) enum Retired<K, V, P> {
     Entry(SharedEntry<K, V>),
-    Pending(Arc<Pending<K, V, P>>),
-    Groups(OldGroups),
+    Pending(#[expect(dead_code, reason = "held to be dropped")] Arc<Pending<K, V, P>>),
+    Groups(#[expect(dead_code, reason = "held to be dropped")] Box<OldGroups>),
 }
 
 /// One thread's garbage, oldest first. Counts are totals since the bin was made.
@@ -57,24 +59,41 @@ pub(super) struct Bin<K, V, P> {
     sealed: u64,
     /// How many no reader can reach any more.
     safe: Arc<AtomicU64>,
-    unsealed_weight: u64,
+    /// How much more the open batch takes, in items and in weight.
+    room: u64,
+    weight_room: u64,
+    blanks: Vec<Blank<K, V>>,
 }
 
 impl<K, V, P> Default for Bin<K, V, P> {
     fn default() -> Self {
         let safe = Arc::new(AtomicU64::new(0));
-        Self { items: VecDeque::new(), freed: 0, sealed: 0, safe, unsealed_weight: 0 }
+        Self {
+            items: VecDeque::new(),
+            freed: 0,
+            sealed: 0,
+            safe,
+            room: 1,
+            weight_room: 0,
+            blanks: Vec::new(),
+        }
     }
 }
 
 impl<K, V, P> Bin<K, V, P> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: Retired<K, V, P>, weight: u64) {
         self.items.push_back(item);
-        self.unsealed_weight = self.unsealed_weight.saturating_add(weight);
+        self.weight_room = self.weight_room.saturating_sub(weight);
+        self.room = if self.weight_room == 0 { 0 } else { self.room.saturating_sub(1) };
     }
 
-    #[inline]
+    /// Reusing a freed entry's memory saves a write a fifth of its time.
+    #[inline(always)]
+    pub fn blank(&mut self) -> Blank<K, V> {
+        self.blanks.pop().unwrap_or_else(Box::new_uninit)
+    }
+
     pub fn retired(&self) -> u64 {
         self.freed + self.items.len() as u64
     }
@@ -83,9 +102,9 @@ impl<K, V, P> Bin<K, V, P> {
         self.freed
     }
 
-    #[inline]
-    pub fn has_full_batch(&self, weight_limit: u64) -> bool {
-        self.retired() - self.sealed >= BATCH || self.unsealed_weight >= weight_limit
+    #[inline(always)]
+    pub fn has_full_batch(&self) -> bool {
+        self.room == 0
     }
 
     pub fn is_congested(&self) -> bool {
@@ -93,12 +112,13 @@ impl<K, V, P> Bin<K, V, P> {
     }
 
     /// Starts the grace period of everything in the bin, and helps earlier ones along.
-    pub fn seal(&mut self, guard: &Guard) {
+    pub fn seal(&mut self, guard: &Guard, next_batch_weight: u64) {
+        (self.room, self.weight_room) = (BATCH, next_batch_weight);
         let retired = self.retired();
         if self.sealed < retired {
-            (self.sealed, self.unsealed_weight) = (retired, 0);
+            self.sealed = retired;
             let safe = Arc::clone(&self.safe);
-            // Release pairs with the Acquire in `ripe`: the readers' unpinning, which the
+            // Release pairs with the Acquire in `free_ripe`: the readers' unpinning, which the
             // collector has seen, comes before the free.
             guard.defer(move || safe.fetch_max(retired, Release));
         }
@@ -106,41 +126,32 @@ impl<K, V, P> Bin<K, V, P> {
         guard.flush();
     }
 
-    #[inline]
-    fn ripe(&self) -> u64 {
-        self.safe.load(Acquire) - self.freed
-    }
-
-    /// Frees about as much as was just retired, which keeps the allocator's per-thread cache warm
-    /// and writes even, and whatever has piled up beyond that.
-    #[inline]
-    pub fn free_some(&mut self, just_retired: u64) {
-        let ripe = self.ripe();
-        self.free(ripe.min(just_retired).max(ripe.saturating_sub(2 * BATCH)));
-    }
-
+    /// Runs users' `Drop` code, so call it unpinned.
     pub fn free_ripe(&mut self) {
-        self.free(self.ripe());
+        let ripe = self.safe.load(Acquire) - self.freed;
+        // A `Drop` that writes to the cache would otherwise free more, and recurse without end.
+        if ripe > 0 && !FREEING.with(|freeing| freeing.replace(true)) {
+            self.drop_oldest(ripe as usize);
+            FREEING.with(|freeing| freeing.set(false));
+        }
         if self.items.capacity() / 8 > self.items.len().max(BATCH as usize) {
             self.items.shrink_to(2 * self.items.len());
         }
     }
 
-    #[inline]
-    fn free(&mut self, count: u64) {
-        // A `Drop` that writes to the cache would otherwise free more, and recurse without end.
-        if count > 0 && !FREEING.with(|freeing| freeing.replace(true)) {
-            self.drop_oldest(count);
-            FREEING.with(|freeing| freeing.set(false));
-        }
-    }
-
-    #[inline]
-    fn drop_oldest(&mut self, count: u64) {
-        for _ in 0..count {
-            let item = self.items.pop_front();
-            self.freed += 1;
-            contain_panic(|| drop(item));
+    fn drop_oldest(&mut self, count: usize) {
+        self.freed += count as u64;
+        for item in self.items.drain(..count) {
+            contain_panic(|| match item {
+                Retired::Entry(entry)
+                    if self.blanks.len() < BLANK_BYTES / size_of::<Entry<K, V>>() =>
+                {
+                    if let Some(blank) = entry.recycle() {
+                        self.blanks.push(blank);
+                    }
+                }
+                other => drop(other),
+            });
         }
     }
 }
@@ -148,6 +159,6 @@ impl<K, V, P> Bin<K, V, P> {
 impl<K, V, P> Drop for Bin<K, V, P> {
     /// A bin drops with its table, when no reader is left.
     fn drop(&mut self) {
-        self.drop_oldest(self.items.len() as u64);
+        self.drop_oldest(self.items.len());
     }
 }

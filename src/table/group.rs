@@ -185,7 +185,7 @@ impl<'r> Groups<'r> {
     }
 
     /// Shows `visit` every slot that may hold a node with this hash.
-    #[inline]
+    #[inline(always)]
     pub fn probe<T>(
         self,
         hash: KeyHash,

@@ -22,22 +22,22 @@ impl Mark {
 
 /// The marks that one entry or load depends on.
 #[derive(Clone, Default)]
-pub(crate) struct Marks(Box<[Arc<Mark>]>);
+pub(crate) struct Marks(Option<Arc<[Arc<Mark>]>>);
 
 impl Marks {
     #[inline]
     pub(crate) fn any_revoked(&self) -> bool {
-        self.0.iter().any(|mark| mark.is_revoked())
+        self.0.as_ref().is_some_and(|marks| marks.iter().any(|mark| mark.is_revoked()))
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 }
 
 impl FromIterator<Arc<Mark>> for Marks {
     fn from_iter<I: IntoIterator<Item = Arc<Mark>>>(marks: I) -> Self {
-        Self(marks.into_iter().collect())
+        Self(Some(marks.into_iter().collect()).filter(|marks: &Arc<[_]>| !marks.is_empty()))
     }
 }

@@ -29,7 +29,7 @@ mod try_lock;
 mod word;
 mod writer;
 
-pub(crate) use entry::{Draft, Entry, EntryRef, Extra, SharedEntry, Timing};
+pub(crate) use entry::{Draft, Entry, EntryRef, Extra, Parts, SharedEntry, Timing};
 pub(crate) use hash::{Ident, KeyHash, SHARDS};
 pub(crate) use marks::{Mark, Marks};
 pub(crate) use once_box::OnceBox;

@@ -98,7 +98,7 @@ impl<'t, K, V, P> Reader<'t, K, V, P> {
         unsafe { Node::new(place.word) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_in<'r>(
         &'r self,
         groups: Groups<'r>,

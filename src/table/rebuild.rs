@@ -87,7 +87,7 @@ impl<K, V, P> Writer<'_, K, V, P> {
             if let Some(old) = unlinked {
                 // Large groups should not wait for a batch to fill.
                 let weight = if old.0.len() > 16 { u64::MAX } else { 0 };
-                self.retire(Retired::Groups(old), weight);
+                self.retire(Retired::Groups(Box::new(old)), weight);
             }
         }
         won

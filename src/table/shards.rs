@@ -62,7 +62,7 @@ impl<K, V, P> Table<K, V, P> {
     /// Moves one thread's garbage a step toward being freed. Threads take turns.
     pub(crate) fn free_some_garbage(&self, turn: u64) {
         if let Some(mut bin) = self.bins.by_turn(turn).and_then(TryLock::try_lock) {
-            advance(&mut bin);
+            self.advance(&mut bin);
         }
     }
 
@@ -76,7 +76,7 @@ impl<K, V, P> Table<K, V, P> {
             for attempt in 0u32.. {
                 if let Some(mut bin) = bin.try_lock() {
                     let goal = *goal.get_or_insert(bin.retired());
-                    advance(&mut bin);
+                    self.advance(&mut bin);
                     if bin.freed() >= goal {
                         break;
                     }
@@ -91,13 +91,13 @@ impl<K, V, P> Table<K, V, P> {
             }
         });
     }
-}
 
-fn advance<K, V, P>(bin: &mut Bin<K, V, P>) {
-    if bin.freed() < bin.retired() {
-        bin.seal(&sync::pin());
+    fn advance(&self, bin: &mut Bin<K, V, P>) {
+        if bin.freed() < bin.retired() {
+            bin.seal(&sync::pin(), self.batch_weight.load(Relaxed));
+            bin.free_ripe();
+        }
     }
-    bin.free_ripe();
 }
 
 impl<K, V, P> Drop for Table<K, V, P> {

@@ -3,10 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 
-use super::entry::{Draft, EntryRef, SharedEntry};
+use super::entry::{Draft, EntryRef, Parts, SharedEntry};
 use super::garbage::{Bin, Retired};
 use super::group::{Control, Groups, Place};
-use super::hash::KeyHash;
+use super::hash::{Ident, KeyHash};
 use super::pending::Pending;
 use super::reader::Reader;
 use super::shards::Table;
@@ -23,21 +23,16 @@ pub(crate) struct Writer<'t, K, V, P> {
 }
 
 struct Disposal<'t, K, V, P> {
-    bin: RefCell<Option<Held<'t, Bin<K, V, P>>>>,
-    retired: Cell<u64>,
+    bin: RefCell<Held<'t, Bin<K, V, P>>>,
     may_free: Cell<bool>,
     just_sealed: bool,
 }
 
 impl<K, V, P> Table<K, V, P> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn writer(&self) -> Writer<'_, K, V, P> {
-        let disposal = Disposal {
-            bin: RefCell::new(None),
-            retired: Cell::new(0),
-            may_free: Cell::new(true),
-            just_sealed: false,
-        };
+        let bin = RefCell::new(self.bins.lock_own());
+        let disposal = Disposal { bin, may_free: Cell::new(true), just_sealed: false };
         Writer { reader: self.reader(), disposal }
     }
 }
@@ -49,8 +44,13 @@ impl<'t, K, V, P> Writer<'t, K, V, P> {
         self.disposal.may_free.set(false);
     }
 
+    #[inline(always)]
+    pub(crate) fn draft(&self, ident: Ident, parts: Parts<K, V>) -> Draft<K, V> {
+        Draft::new(ident, parts, || self.disposal.bin.borrow_mut().blank())
+    }
+
     /// The slot of the node with this hash that `is_wanted` accepts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slot<'w>(
         &'w self,
         hash: KeyHash,
@@ -70,12 +70,16 @@ impl<'t, K, V, P> Writer<'t, K, V, P> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire(&self, item: Retired<K, V, P>, weight: u64) {
-        let Disposal { bin, retired, .. } = &self.disposal;
-        let bins = &self.reader.table.bins;
-        bin.borrow_mut().get_or_insert_with(|| bins.lock_own()).push(item, weight);
-        retired.set(retired.get() + 1);
+        self.disposal.bin.borrow_mut().push(item, weight);
+    }
+
+    #[cold]
+    fn seal(&mut self) {
+        let next_batch_weight = self.reader.table.batch_weight.load(Relaxed);
+        self.disposal.bin.get_mut().seal(&self.reader.guard, next_batch_weight);
+        self.disposal.just_sealed = true;
     }
 
     /// Undoes the overflow counts of a node that has left `group`.
@@ -101,27 +105,30 @@ impl<'t, K, V, P> Deref for Writer<'t, K, V, P> {
 }
 
 impl<K, V, P> Drop for Writer<'_, K, V, P> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(bin) = self.disposal.bin.get_mut()
-            && bin.has_full_batch(self.reader.table.batch_weight.load(Relaxed))
-        {
-            bin.seal(&self.reader.guard);
-            self.disposal.just_sealed = true;
+        if self.disposal.bin.get_mut().has_full_batch() && self.disposal.may_free.get() {
+            self.seal();
+        }
+    }
+}
+
+impl<K, V, P> Disposal<'_, K, V, P> {
+    #[cold]
+    fn free(&mut self) {
+        let bin = self.bin.get_mut();
+        bin.free_ripe();
+        if bin.is_congested() {
+            sync::yield_now();
         }
     }
 }
 
 impl<K, V, P> Drop for Disposal<'_, K, V, P> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let Some(mut bin) = self.bin.get_mut().take().filter(|_| self.may_free.get()) else {
-            return;
-        };
-        bin.free_some(self.retired.get());
-        if self.just_sealed && bin.is_congested() {
-            drop(bin);
-            sync::yield_now();
+        if self.just_sealed {
+            self.free();
         }
     }
 }
@@ -137,7 +144,7 @@ pub(crate) struct Slot<'w, 't, K, V, P> {
 
 impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
     /// Stores `draft` in place of the value, the load, or both.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(&self, mut draft: Draft<K, V>) -> Result<EntryRef<'w, K, V>, Draft<K, V>> {
         if let Some(old) = self.node.entry() {
             draft.succeed(&old);
@@ -160,7 +167,7 @@ impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
         link(Pending { ident: entry.ident, previous, key, state }, |word| self.change(word))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&self) -> bool {
         if !self.change(Word::EMPTY) {
             return false;
@@ -175,7 +182,7 @@ impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
     }
 
     /// Removes the value, and leaves a load running.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove_entry(&self) -> bool {
         if self.node.pending().is_none() {
             return self.remove();
@@ -198,7 +205,7 @@ impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
         changed
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(&self, new: Word) -> bool {
         let Err(found) = self.place.slot.replace(self.place.word.thawed(), new) else {
             return true;
@@ -211,7 +218,7 @@ impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
     }
 
     /// Only after a `change` that took the entry out.
-    #[inline]
+    #[inline(always)]
     fn retire_entry(&self) {
         if let Some(entry) = self.node.entry() {
             // SAFETY: our CAS took the slot's reference, and nobody else's can.
@@ -221,7 +228,7 @@ impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
     }
 
     /// Only after a `change` that took the load out.
-    #[inline]
+    #[inline(always)]
     fn retire_pending(&self) {
         if self.node.pending().is_some() {
             // SAFETY: our CAS took the slot's reference, which came from `Arc::into_raw`.
