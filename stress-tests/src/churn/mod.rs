@@ -1,0 +1,108 @@
+//! Mixed calls with panics and cancellations, checked as they run so that a run can be any length.
+
+mod audit;
+mod value;
+mod worker;
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use herdless::{Cache, CacheBuilder, Stats, WeakCache};
+
+use crate::ledger::Ledger;
+use crate::mischief::{Key, Mischief, misbehave};
+use crate::on_threads;
+use crate::spread::Spread;
+use audit::Audit;
+pub use value::Value;
+pub use worker::Mishaps;
+use worker::Worker;
+
+/// The builder of the cache under test.
+pub type Builder = CacheBuilder<Key, Value, Spread>;
+
+/// The shape of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// How many threads call at once.
+    pub threads: u32,
+    /// How many keys they return to. They also write keys that never come back.
+    pub keys: u32,
+    /// The cache's capacity.
+    pub capacity: u64,
+    /// How keys fall on the table.
+    pub spread: Spread,
+    /// How often user code misbehaves.
+    pub mischief: Mischief,
+    /// One call in this many works on the whole cache, as `clear` does.
+    pub calls_per_sweep: u32,
+}
+
+/// A cache under test, and what is needed to judge it.
+pub struct Churn {
+    shape: Shape,
+    cache: Cache<Key, Value, Spread>,
+    audit: Audit,
+    ledgers: Vec<Ledger>,
+}
+
+impl Churn {
+    /// Builds the cache, with whatever `options` adds.
+    pub fn new(shape: Shape, options: impl FnOnce(Builder) -> Builder) -> Self {
+        let itself = Arc::new(OnceLock::<WeakCache<Key, Value, Spread>>::new());
+        let listeners = Arc::clone(&itself);
+        let builder = Cache::builder(shape.capacity)
+            .hasher(shape.spread)
+            .ttl_by(|key, _| value::lifetime(key))
+            .tags_by(audit::tag_of)
+            .on_removal(move |key: &Key, value: &Value, _| {
+                value.token.hear_of_removal();
+                misbehave();
+                if key.0.is_multiple_of(16)
+                    && let Some(cache) = listeners.get().and_then(WeakCache::upgrade)
+                {
+                    cache.invalidate(&audit::unaudited_near(key));
+                }
+            });
+        let cache = options(builder).build().expect("the settings are sound");
+        itself.get_or_init(|| cache.downgrade());
+        let ledgers = (0..shape.threads).map(|_| Ledger::default()).collect();
+        Self { shape, cache, audit: Audit::new(shape.keys), ledgers }
+    }
+
+    /// Makes at least `calls` calls on new threads, and panics if a promise breaks.
+    pub fn run(&self, calls: u64) -> Mishaps {
+        let mishaps = on_threads(self.ledgers.len(), |thread| {
+            Worker::new(self, thread as u32).run(calls.div_ceil(self.shape.threads.into()))
+        });
+        let (weight, capacity) = (self.cache.weight(), self.cache.capacity());
+        assert!(weight <= capacity, "promise 6: {weight} held, with room for {capacity}");
+        mishaps.into_iter().sum()
+    }
+
+    /// The cache's own counts.
+    pub fn stats(&self) -> Stats {
+        self.cache.stats()
+    }
+
+    /// Checks that no load is stuck, that the books balance, and that every value is dropped.
+    pub fn finish(self) {
+        let Self { shape, cache, ledgers, .. } = self;
+        let live = || ledgers.iter().map(Ledger::live).sum::<usize>();
+
+        // Other threads of this process may stay pinned for a while.
+        let give_up = Instant::now() + Duration::from_secs(60);
+        while live() != cache.len() {
+            assert!(Instant::now() < give_up, "promise 7: {} live in {cache:?}", live());
+            cache.run_maintenance();
+        }
+        for key in (0..shape.keys).map(Key) {
+            let load = cache.get_or_load_async(&key, || async { Err(()) });
+            assert!(crate::loader::impatiently(load).is_some(), "a load of {key:?} is stuck");
+        }
+        cache.clear();
+        assert_eq!((cache.len(), cache.weight(), cache.iter().count()), (0, 0, 0));
+        drop(cache);
+        assert_eq!(live(), 0, "promise 7: values outlived the cache");
+    }
+}

@@ -1,0 +1,34 @@
+//! A value that carries the evidence against it.
+
+use std::time::{Duration, Instant};
+
+use super::audit::Versions;
+use crate::ledger::Token;
+use crate::mischief::{Key, misbehave};
+
+/// What the churned cache holds. Its `Drop` misbehaves.
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub(super) key: u32,
+    pub(super) versions: Versions,
+    /// Known only for a loaded value, whose lifetime starts before its loader does.
+    pub(super) expired_by: Option<Instant>,
+    pub(super) token: Token,
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        misbehave();
+    }
+}
+
+/// Some values expire all the time, and some live long enough for the settled hit path.
+pub(super) fn lifetime(key: &Key) -> Duration {
+    match key.0 % 7 {
+        0 => Duration::from_micros(200),
+        1 => Duration::from_millis(20),
+        2 => Duration::from_secs(2),
+        3 => Duration::MAX,
+        _ => Duration::from_secs(60),
+    }
+}

@@ -1,0 +1,193 @@
+//! Running random calls on many threads, and noting what each saw and when.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use herdless::{Cache, Clock, Compute, LoadError};
+
+use super::event::{Event, Id, Op, Tick};
+use super::model::Rules;
+use crate::loader::{impatiently, perhaps_fail, perhaps_hang};
+use crate::mischief::{Key, Mischief, misbehave};
+use crate::on_threads;
+use crate::spread::Spread;
+
+const THREADS: usize = 4;
+const CALLS_PER_THREAD: usize = 400;
+const MISCHIEF: Mischief = Mischief { yields: 1_500, panics: 0 };
+
+/// The shape of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    /// How many keys the threads share.
+    pub keys: u32,
+    /// Below `keys`, the cache evicts.
+    pub capacity: u64,
+    /// In ticks, of which a call takes two or more.
+    pub ttl: Option<Tick>,
+    /// Whether to call `clear`, `invalidate_if` and `invalidate_tag`.
+    pub sweeps: bool,
+}
+
+/// What a run saw.
+pub struct Recording {
+    /// Events by key, and then by thread.
+    pub keys: Vec<Vec<Vec<Event>>>,
+    /// What to check them against.
+    pub rules: Rules,
+}
+
+#[derive(Clone, Default)]
+struct Ticks(Arc<AtomicU64>);
+
+impl Ticks {
+    fn next(&self) -> Tick {
+        self.0.fetch_add(1, SeqCst) + 1
+    }
+}
+
+impl Clock for Ticks {
+    fn now(&self) -> Duration {
+        Duration::from_micros(self.0.load(SeqCst))
+    }
+}
+
+impl Workload {
+    /// Runs on a new cache, so that the table grows from nothing.
+    pub fn record(self, spread: Spread) -> Recording {
+        let ticks = Ticks::default();
+        let mut builder = Cache::builder(self.capacity).hasher(spread).clock(ticks.clone());
+        if let Some(ttl) = self.ttl {
+            builder = builder.ttl(Duration::from_micros(ttl)).jitter(0.0).min_lead(0.2);
+        }
+        if self.sweeps {
+            builder = builder.tags_by(|key: &Key| [key.tag()]);
+        }
+        let cache = builder.build().expect("the settings are sound");
+        let mut logs = on_threads(THREADS, |_| {
+            let by_key = vec![Vec::new(); self.keys as usize];
+            let mut recorder = Recorder { cache: &cache, ticks: &ticks, by_key };
+            MISCHIEF.during(|| (0..CALLS_PER_THREAD).for_each(|_| recorder.call(self)));
+            recorder.by_key.into_iter()
+        });
+        let keys = (0..self.keys).map(|_| logs.iter_mut().flat_map(Iterator::next).collect());
+        let rules = Rules { evicts: self.capacity < self.keys.into(), ttl: self.ttl };
+        Recording { keys: keys.collect(), rules }
+    }
+}
+
+struct Recorder<'a> {
+    cache: &'a Cache<Key, Id, Spread>,
+    ticks: &'a Ticks,
+    by_key: Vec<Vec<Event>>,
+}
+
+impl Recorder<'_> {
+    fn call(&mut self, workload: Workload) {
+        let (cache, key) = (self.cache, Key(fastrand::u32(..workload.keys)));
+        let start = self.ticks.next();
+        // No other call starts at this tick. The low bit is for `invalidate_if`.
+        let id = 2 * start + fastrand::u64(..2);
+        let op = match fastrand::u8(..100) {
+            0..2 if workload.sweeps => return self.sweep(&key, start),
+            0..32 => return self.load(&key, id, start),
+            32..42 => Op::Read(cache.get(&key)),
+            42..46 => Op::Read(cache.pin().get(&key).copied()),
+            46..50 => Op::Read(cache.get_batch([&key])[0]),
+            50..66 => {
+                cache.insert(key.clone(), id);
+                Op::Write(Some(id))
+            }
+            66..74 => {
+                cache.invalidate(&key);
+                Op::Write(None)
+            }
+            74..84 => Op::Swap(cache.remove(&key), None),
+            _ => self.compute(&key, id),
+        };
+        self.note(&key, op, start, self.ticks.next());
+    }
+
+    fn compute(&self, key: &Key, id: Id) -> Op {
+        let choices = [Compute::Put(id), Compute::Put(id), Compute::Remove, Compute::Keep];
+        let (choice, mut seen) = (choices[fastrand::usize(..choices.len())], None);
+        let left = self.cache.compute(key, |old| {
+            misbehave();
+            seen = old.copied();
+            choice
+        });
+        let (op, expected) = match choice {
+            Compute::Keep => (Op::Read(seen), seen),
+            Compute::Put(id) => (Op::Swap(seen, Some(id)), Some(id)),
+            Compute::Remove => (Op::Swap(seen, None), None),
+        };
+        assert_eq!(left.as_deref().copied(), expected);
+        op
+    }
+
+    fn sweep(&mut self, tagged: &Key, start: Tick) {
+        let (op, tag) = match fastrand::u8(..4) {
+            0 => {
+                self.cache.clear();
+                (Op::Sweep, None)
+            }
+            1 => {
+                self.cache.invalidate_if(|_, id| {
+                    misbehave();
+                    id % 2 == 1
+                });
+                (Op::SweepOdd, None)
+            }
+            _ => {
+                self.cache.invalidate_tag(tagged.tag());
+                (Op::Sweep, Some(tagged.tag()))
+            }
+        };
+        let (end, keys) = (self.ticks.next(), (0..self.by_key.len() as u32).map(Key));
+        for key in keys.filter(|key| tag.is_none_or(|tag| tag == key.tag())) {
+            self.note(&key, op, start, end);
+        }
+    }
+
+    fn load(&mut self, key: &Key, id: Id, start: Tick) {
+        let ran = Cell::new(None);
+        let loader = || {
+            let began = self.ticks.next();
+            (0..8).for_each(|_| misbehave());
+            ran.set(Some((began, self.ticks.next())));
+            perhaps_fail(|| id, id)
+        };
+        let result = MISCHIEF.during(|| match fastrand::bool() {
+            true => Some(self.cache.get_or_load(key, loader)),
+            false => impatiently(self.cache.get_or_load_async(key, || perhaps_hang(loader()))),
+        });
+        let (result, end) = (result.flatten(), self.ticks.next());
+
+        let Some((began, ended)) = ran.get() else {
+            let op = match result {
+                None => return,
+                Some(Ok(id)) => Op::Obtain(id),
+                Some(Err(LoadError::Loader(id))) => Op::ShareFailure(Some(*id)),
+                Some(Err(LoadError::Panicked)) => Op::ShareFailure(None),
+                Some(Err(error)) => panic!("nothing here causes {error:?}"),
+            };
+            return self.note(key, op, start, end);
+        };
+        self.note(key, Op::Claim(id), start, began);
+        let op = if result == Some(Ok(id)) { Op::Commit(id) } else { Op::Release(id) };
+        self.note(key, op, ended, end);
+        match result {
+            // A failed refresh answers with the stored value.
+            Some(Ok(stored)) if stored != id => self.note(key, Op::Read(Some(stored)), ended, end),
+            Some(Err(error)) => assert_eq!(error.loader_error(), Some(&id)),
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, key: &Key, op: Op, start: Tick, end: Tick) {
+        self.by_key[key.0 as usize].push(Event { op, start, end });
+    }
+}
