@@ -143,15 +143,13 @@ where
 
     /// Hears once of each load that fails, including refreshes whose error no caller sees.
     ///
-    /// Callers may bring loaders with different error types, so the listener has to downcast:
+    /// Callers may bring loaders with different error types, so the type is erased:
     ///
     /// ```
     /// # let _ = herdless::Cache::<String, u64>::builder(10)
-    /// .on_load_error(|key, error| {
-    ///     match error.loader_error().and_then(|error| error.downcast_ref::<std::io::Error>()) {
-    ///         Some(error) => eprintln!("loading {key}: {error}"),
-    ///         None => eprintln!("loading {key}: {error:?}"),
-    ///     }
+    /// .on_load_error(|key, error| match error.downcast_ref::<std::num::ParseIntError>() {
+    ///     Some(cause) => eprintln!("{key} is no number: {cause}"),
+    ///     None => eprintln!("loading {key}: {error}"),
     /// })
     /// # ;
     /// ```
@@ -191,7 +189,8 @@ where
     }
 
     /// For this long after its TTL, serves a value if its reload fails, times out or is refused.
-    /// Failed reloads are then retried at gaps that grow from 250 ms to 4 s.
+    /// Failed reloads are then retried at gaps that grow from 250 ms to 4 s. A value that ran out
+    /// of [`time_to_idle`](Self::time_to_idle) is never served stale.
     pub fn stale_if_error(mut self, window: Duration) -> Self {
         self.settings.stale_if_error = window;
         self

@@ -42,7 +42,8 @@ impl Error for ConfigError {}
 /// Why a loading call has no value to return.
 ///
 /// `?` turns it into `anyhow::Error` or `Box<dyn Error + Send + Sync>`, also when `E` is one of
-/// those. `Display` includes the loader's message.
+/// those. `Display` includes the loader's message, and for those two and `io::Error` its chain of
+/// sources too. Reach the sources of another error type through [`loader_error`](Self::loader_error).
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LoadError<E: ?Sized> {
@@ -104,7 +105,12 @@ impl<E: ?Sized> LoadError<E> {
     }
 }
 
-impl Failure {
+impl LoadError<dyn Any + Send + Sync> {
+    /// The loader's own error, if that is what this is and its type is `E`.
+    pub fn downcast_ref<E: 'static>(&self) -> Option<&E> {
+        self.loader_error()?.downcast_ref()
+    }
+
     pub(crate) fn from_loader<E: Send + Sync + 'static>(error: E) -> Self {
         Self::Loader(Arc::new(error))
     }
@@ -124,14 +130,39 @@ impl<E: ?Sized> Clone for LoadError<E> {
 impl<E: fmt::Display + 'static> fmt::Display for LoadError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.summary())?;
-        let Some(error) = self.loader_error() else { return Ok(()) };
-        // `E` need not be an `Error`, so `source` cannot lead to it. anyhow and eyre print their
-        // whole chain for `{:#}`; a boxed error's chain has to be walked.
-        write!(f, ": {error:#}")?;
-        let boxed = (error as &dyn Any).downcast_ref::<Box<dyn Error + Send + Sync>>();
-        std::iter::successors(boxed.and_then(|error| error.source()), |&cause| cause.source())
-            .try_for_each(|cause| write!(f, ": {cause}"))
+        // anyhow and eyre print their whole chain for `{:#}`.
+        self.loader_error()
+            .map_or(Ok(()), |error| write!(f, ": {error:#}").and_then(|()| write_sources(f, error)))
     }
+}
+
+/// What `on_load_error` is given. It includes the loader's message if that is a string, an
+/// `io::Error` or a boxed error; for other types, use [`downcast_ref`](Self::downcast_ref).
+impl fmt::Display for LoadError<dyn Any + Send + Sync> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.summary())?;
+        let Some(error) = self.loader_error() else { return Ok(()) };
+        let text = self
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(self.downcast_ref::<&str>().copied());
+        let message =
+            text.map(str::to_owned).or_else(|| as_known_error(error).map(ToString::to_string));
+        message.map_or(Ok(()), |message| {
+            write!(f, ": {message}").and_then(|()| write_sources(f, error))
+        })
+    }
+}
+
+/// `E` need not be an `Error`, so only types that we can name lead to their sources.
+fn as_known_error(error: &dyn Any) -> Option<&dyn Error> {
+    let boxed = error.downcast_ref::<Box<dyn Error + Send + Sync>>().map(|boxed| &**boxed as _);
+    boxed.or_else(|| error.downcast_ref::<std::io::Error>().map(|error| error as _))
+}
+
+fn write_sources(f: &mut fmt::Formatter<'_>, error: &dyn Any) -> fmt::Result {
+    std::iter::successors(as_known_error(error).and_then(Error::source), |&cause| cause.source())
+        .try_for_each(|cause| write!(f, ": {cause}"))
 }
 
 impl<E: fmt::Display + fmt::Debug + 'static> Error for LoadError<E> {}

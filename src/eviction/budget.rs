@@ -83,9 +83,10 @@ impl Budget {
         }
     }
 
+    /// Above zero while the cache holds too much.
     #[inline]
     pub(crate) fn overdraft(&self) -> i64 {
-        -self.pool.load(Relaxed).min(0)
+        -self.pool.load(Relaxed)
     }
 
     pub(crate) fn add_to_pool(&self, amount: i64) {

@@ -19,7 +19,7 @@ const MAX_CREDIT: i64 = 1 << 22;
 pub(crate) struct Deadlines {
     /// A lower bound on `by_shard`.
     soonest: Padded<AtomicU64>,
-    by_shard: Box<[AtomicU64]>,
+    by_shard: [AtomicU64; SHARDS],
     /// Entries that sweeps may still look at in vain, and the shard to try first.
     credit: Padded<AtomicI64>,
     next_shard: AtomicU64,
@@ -29,7 +29,7 @@ impl Default for Deadlines {
     fn default() -> Self {
         Self {
             soonest: Padded(AtomicU64::new(NEVER)),
-            by_shard: (0..SHARDS).map(|_| AtomicU64::new(NEVER)).collect(),
+            by_shard: std::array::from_fn(|_| AtomicU64::new(NEVER)),
             credit: Padded(AtomicI64::new(MAX_CREDIT)),
             next_shard: AtomicU64::new(0),
         }

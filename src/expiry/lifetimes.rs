@@ -1,7 +1,7 @@
 //! The times that a new entry is given.
 
 use super::load_time;
-use super::tuning::LiveTuning;
+use super::tuning::{LiveTuning, Tuning};
 use crate::clock::{CacheClock, NEVER, Nanos, after};
 use crate::table::Timing;
 
@@ -49,8 +49,7 @@ impl Birth {
 
 impl Expiry {
     #[inline(always)]
-    pub(crate) fn timing(&self, birth: Birth, always_check: bool) -> Timing {
-        let tuning = self.tuning.get();
+    pub(crate) fn timing(&self, tuning: &Tuning, birth: Birth, always_check: bool) -> Timing {
         let born = birth.at.unwrap_or_else(|| {
             let is_long = matches!(birth.lifetime, Lifetime::Default)
                 && tuning.ttl() >= LONG_TTL

@@ -126,13 +126,13 @@ impl LiveTuning {
     }
 
     #[inline(always)]
-    pub(super) fn get(&self) -> Tuning {
-        if self.has_changed.load(Relaxed) { self.load() } else { self.at_build }
+    pub(crate) fn if_unchanged(&self) -> Option<&Tuning> {
+        (!self.has_changed.load(Relaxed)).then_some(&self.at_build)
     }
 
-    #[inline(never)]
-    fn load(&self) -> Tuning {
-        **self.current.load()
+    #[inline]
+    pub(crate) fn get(&self) -> Tuning {
+        self.if_unchanged().copied().unwrap_or_else(|| **self.current.load())
     }
 
     pub(crate) fn change(&self, change: impl Fn(Tuning) -> Tuning) {

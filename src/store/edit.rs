@@ -1,15 +1,14 @@
 //! One pinned stretch of writing. Every value enters and leaves the table through here, so the
 //! budget, the tickets, the counters and the listener hear of each exactly once.
 
-use std::cell::Cell;
 use std::ops::Deref;
 
 use equivalent::Equivalent;
 
 use super::removal::{Aftermath, RemovalCause};
 use super::{CHORE_PERIOD, Store};
-use crate::clock::Nanos;
-use crate::eviction::{Turn, countable};
+use crate::clock::{NEVER, Nanos};
+use crate::eviction::countable;
 use crate::flight::Flight;
 use crate::stats::{Counter, Tally};
 use crate::sync::Relaxed;
@@ -25,7 +24,6 @@ pub(crate) struct Edit<'s, K, V> {
     writer: Writer<'s, K, V, Flight<K, V>>,
     aftermath: Aftermath<'s, K, V>,
     pub(super) tally: &'s Tally,
-    now: Cell<Option<Nanos>>,
 }
 
 pub(crate) enum Put<'w, K, V> {
@@ -40,9 +38,9 @@ impl<K, V> Store<K, V> {
     #[inline(always)]
     pub(crate) fn edit(&self) -> Edit<'_, K, V> {
         let tally = self.counters.own();
-        let aftermath =
-            Aftermath::new(self, tally.count(Counter::Writes).is_multiple_of(CHORE_PERIOD));
-        Edit { writer: self.table.writer(), aftermath, tally, now: Cell::new(None) }
+        let chores_due = tally.count(Counter::Writes).is_multiple_of(CHORE_PERIOD);
+        let writer = self.table.writer();
+        Edit { writer, aftermath: Aftermath::new(self, chores_due), tally }
     }
 }
 
@@ -91,25 +89,30 @@ impl<'s, K, V> Edit<'s, K, V> {
             let is_cleared = slot.is_none_or(|slot| self.remove(&slot, RemovalCause::Replaced));
             return if is_cleared { Put::Unfit(draft) } else { Put::Raced(draft) };
         }
-        let old = slot.as_ref().and_then(|slot| slot.node.entry());
-        let stored = match slot {
-            Some(slot) => slot.put(draft),
-            None => self.insert(draft),
+        let shard = new.ident.hash().shard();
+        let put = match slot {
+            Some(slot) => slot.put(draft).map(|stored| (stored, slot.node.entry())),
+            None => self.insert(draft).map(|stored| (stored, None)),
         };
-        let stored = match stored {
-            Ok(stored) => stored,
+        let (stored, old) = match put {
+            Ok(stored_and_old) => stored_and_old,
             Err(draft) => return Put::Raced(draft),
         };
-
-        if store.hooks.on_removal.is_none() {
-            self.now.set(Some(stored.born));
-        }
-        store
-            .deadlines
-            .note(stored.ident.hash().shard(), if is_revoked(stored) { 0 } else { deadline });
+        store.deadlines.note(shard, if is_revoked(stored) { 0 } else { deadline });
         self.tally.count(Counter::Entries);
-        let freed = old.map_or(0, |old| self.account_for(old, RemovalCause::Replaced));
-        self.make_room_for(stored, countable(stored.weight()) - freed, old.is_none());
+        let owed = countable(stored.weight());
+        match old {
+            None => self.settle_weight(stored, owed, true),
+            Some(old) => {
+                let freed = self.account_for(old, RemovalCause::Replaced, Some(stored.born));
+                if owed != freed {
+                    self.settle_weight(stored, owed - freed, false);
+                }
+            }
+        }
+        if store.budget.overdraft() > 0 {
+            self.pay_overdraft(Some(stored));
+        }
         Put::Stored(stored)
     }
 
@@ -127,51 +130,55 @@ impl<'s, K, V> Edit<'s, K, V> {
     #[inline(always)]
     fn release_if(&self, is_removed: bool, slot: &Slot<K, V>, cause: RemovalCause) -> bool {
         if let Some(entry) = slot.node.entry().filter(|_| is_removed) {
-            self.store().budget.deposit(self.account_for(entry, cause));
+            self.store().budget.deposit(self.account_for(entry, cause, None));
             self.store().evictor.turn(self).forget(1);
         }
         is_removed
     }
 
-    /// Records that a value has left the table, and returns the weight that this frees.
+    /// Records that a value has left the table, and returns the weight that this frees. A time that
+    /// the caller has at hand is good enough for the statistics, but not for a listener.
     #[inline(always)]
-    fn account_for(&self, entry: EntryRef<K, V>, cause: RemovalCause) -> i64 {
-        let idle_until = entry.extra().map(|extra| extra.idle_until.load(Relaxed));
-        let cause = if is_revoked(entry) {
-            RemovalCause::Invalidated
-        } else if cause == RemovalCause::Expired
-            || self.is_past(idle_until.map_or(entry.expires, |idle| idle.min(entry.expires)))
-        {
-            self.tally.count(Counter::Expirations);
-            RemovalCause::Expired
-        } else {
-            if cause == RemovalCause::Evicted {
-                self.tally.count(Counter::Evictions);
-            }
-            cause
-        };
+    fn account_for(
+        &self,
+        entry: EntryRef<K, V>,
+        cause: RemovalCause,
+        about_now: Option<Nanos>,
+    ) -> i64 {
         self.tally.add(Counter::Entries, 1u64.wrapping_neg());
-        if self.store().hooks.on_removal.is_some() {
+        let has_listener = self.store().hooks.on_removal.is_some();
+        if let (Some(now), None, false) = (about_now, entry.extra(), has_listener) {
+            self.count(if entry.expires <= now { RemovalCause::Expired } else { cause });
+            return 1;
+        }
+        let cause = self.true_cause(entry, cause);
+        self.count(cause);
+        if has_listener {
             self.aftermath.notify_later(entry, cause);
         }
         countable(entry.weight())
     }
 
-    #[inline(always)]
-    fn is_past(&self, moment: Nanos) -> bool {
-        match self.now.get() {
-            Some(now) => moment <= now,
-            None => !self.store().expiry.clock.now().is_before(moment),
+    /// A value that was dead already left for that reason, whatever removes it.
+    #[inline(never)]
+    fn true_cause(&self, entry: EntryRef<K, V>, cause: RemovalCause) -> RemovalCause {
+        let idle_until = entry.extra().map_or(NEVER, |extra| extra.idle_until.load(Relaxed));
+        let end = entry.expires.min(idle_until);
+        if is_revoked(entry) {
+            RemovalCause::Invalidated
+        } else if end != NEVER && !self.store().expiry.clock.now().is_before(end) {
+            RemovalCause::Expired
+        } else {
+            cause
         }
     }
 
     #[inline(always)]
-    fn make_room_for(&self, stored: EntryRef<K, V>, owed: i64, is_new_key: bool) {
-        if is_new_key || owed != 0 {
-            self.settle_weight(stored, owed, is_new_key);
-        }
-        if self.store().budget.overdraft() > 0 {
-            self.pay_overdraft(Some(stored));
+    fn count(&self, cause: RemovalCause) {
+        match cause {
+            RemovalCause::Expired => _ = self.tally.count(Counter::Expirations),
+            RemovalCause::Evicted => _ = self.tally.count(Counter::Evictions),
+            RemovalCause::Invalidated | RemovalCause::Replaced => {}
         }
     }
 
@@ -190,9 +197,9 @@ impl<'s, K, V> Edit<'s, K, V> {
                 turn.admit(stored);
             }
             while owed > 0
-                && let Some(freed) = self.evict(&mut turn, Some(stored.ident))
+                && let Some(victim) = turn.evict(Some(stored.ident))
             {
-                owed -= freed;
+                owed -= self.account_for(victim, RemovalCause::Evicted, Some(stored.born));
             }
         }
         match owed {
@@ -225,16 +232,12 @@ impl<'s, K, V> Edit<'s, K, V> {
         while let owed @ 1.. = budget.overdraft() {
             let collected =
                 Some(budget.spend(owed)).filter(|&rest| rest < owed).map(|rest| owed - rest);
-            let Some(paid) = collected.or_else(|| self.evict(&mut evictor.turn(self), keep)) else {
-                break;
+            let evicted = || {
+                Some(self.account_for(evictor.turn(self).evict(keep)?, RemovalCause::Evicted, None))
             };
+            let Some(paid) = collected.or_else(evicted) else { break };
             budget.add_to_pool(paid);
         }
-    }
-
-    #[inline(always)]
-    fn evict(&self, turn: &mut Turn<K, V, Flight<K, V>>, keep: Option<Ident>) -> Option<i64> {
-        turn.evict(keep).map(|victim| self.account_for(victim, RemovalCause::Evicted))
     }
 }
 

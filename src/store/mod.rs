@@ -63,7 +63,7 @@ pub(crate) struct Store<K, V> {
     evictor: Evictor,
     pub deadlines: Deadlines,
     pub hooks: Hooks<K, V>,
-    /// Whether a weigher, `ttl_by` or `time_to_idle` has a say in new entries.
+    /// Whether a weigher, `ttl_by`, `tags_by` or `time_to_idle` has a say in new entries.
     has_entry_options: bool,
     pub shields: Shields,
     pub telemetry: Telemetry,
@@ -83,6 +83,7 @@ impl<K, V> Store<K, V> {
         let store = Self {
             has_entry_options: hooks.weigher.is_some()
                 || hooks.ttl_by.is_some()
+                || hooks.tags.is_some()
                 || expiry.time_to_idle.is_some(),
             table: Table::default(),
             counters: Counters::default(),

@@ -3,7 +3,7 @@
 use super::removal::RemovalCause;
 use super::{Put, Store};
 use crate::clock::{NEVER, after};
-use crate::expiry::{Birth, Lifetime};
+use crate::expiry::{Birth, Lifetime, Tuning};
 use crate::key::ToKey;
 use crate::sync::{AtomicU64, SeqCst, fence};
 use crate::table::{Extra, KeyHash, Marks, Parts, SharedEntry, Timing};
@@ -44,11 +44,22 @@ impl<K: Eq, V> Store<K, V> {
     /// Runs the weigher and `ttl_by`.
     #[inline(always)]
     pub(crate) fn parts(&self, key: K, value: V, origin: Origin) -> Parts<K, V> {
-        if self.has_entry_options || !origin.marks.is_empty() || origin.version != 0 {
-            let (timing, extra) = self.timing_and_extra(&key, &value, origin);
-            return Parts { key, value, timing, extra };
+        if let Some(tuning) = self.plain_tuning().filter(|_| origin.version == 0) {
+            return self.plain_parts(tuning, key, value, origin.birth);
         }
-        Parts { key, value, timing: self.expiry.timing(origin.birth, false), extra: None }
+        let (timing, extra) = self.timing_and_extra(&key, &value, origin);
+        Parts { key, value, timing, extra }
+    }
+
+    /// The settings, if they alone decide about a new entry.
+    #[inline(always)]
+    fn plain_tuning(&self) -> Option<&Tuning> {
+        self.expiry.tuning.if_unchanged().filter(|_| !self.has_entry_options)
+    }
+
+    #[inline(always)]
+    fn plain_parts(&self, tuning: &Tuning, key: K, value: V, birth: Birth) -> Parts<K, V> {
+        Parts { key, value, timing: self.expiry.timing(tuning, birth, false), extra: None }
     }
 
     #[inline(never)]
@@ -60,7 +71,7 @@ impl<K: Eq, V> Store<K, V> {
         let weight = self.hooks.weigher.as_ref().map_or(1, |weigh| weigh(key, value).max(1));
         let idle = self.expiry.time_to_idle;
         let always_check = idle.is_some() || !marks.is_empty();
-        let timing = self.expiry.timing(birth, always_check);
+        let timing = self.expiry.timing(&self.expiry.tuning.get(), birth, always_check);
         let extra = (weight != 1 || always_check || version != 0).then(|| {
             let idle_until = AtomicU64::new(idle.map_or(NEVER, |idle| after(timing.born, idle)));
             Extra { weight, idle_until, version, marks }
@@ -71,8 +82,23 @@ impl<K: Eq, V> Store<K, V> {
     #[inline(always)]
     pub(crate) fn insert(&self, hash: KeyHash, key: K, value: V, lifetime: Lifetime) {
         self.table.prefetch_group(hash);
+        match self.plain_tuning() {
+            Some(tuning) => {
+                self.put(hash, self.plain_parts(tuning, key, value, Birth::inserted(lifetime)))
+            }
+            None => self.insert_with_options(hash, key, value, lifetime),
+        }
+    }
+
+    /// Apart, so that `insert` is compiled without a trace of `Extra`.
+    #[inline(never)]
+    fn insert_with_options(&self, hash: KeyHash, key: K, value: V, lifetime: Lifetime) {
         let origin = Origin::inserted(lifetime, self.marks_of(&key));
-        let parts = self.parts(key, value, origin);
+        self.put(hash, self.parts(key, value, origin));
+    }
+
+    #[inline(always)]
+    fn put(&self, hash: KeyHash, parts: Parts<K, V>) {
         let edit = self.edit();
         let mut draft = edit.draft(hash, parts);
         while let Put::Raced(again) = edit.put(edit.slot_of(hash, &draft.borrow().key), draft) {

@@ -59,9 +59,9 @@ pub(super) struct Bin<K, V, P> {
     sealed: u64,
     /// How many no reader can reach any more.
     safe: Arc<AtomicU64>,
-    /// How much more the open batch takes, in items and in weight.
+    /// How much more weight the open batch takes. Each item counts as at least `least_weight`.
     room: u64,
-    weight_room: u64,
+    least_weight: u64,
     blanks: Vec<Blank<K, V>>,
 }
 
@@ -74,7 +74,7 @@ impl<K, V, P> Default for Bin<K, V, P> {
             sealed: 0,
             safe,
             room: 1,
-            weight_room: 0,
+            least_weight: 1,
             blanks: Vec::new(),
         }
     }
@@ -84,8 +84,7 @@ impl<K, V, P> Bin<K, V, P> {
     #[inline(always)]
     pub fn push(&mut self, item: Retired<K, V, P>, weight: u64) {
         self.items.push_back(item);
-        self.weight_room = self.weight_room.saturating_sub(weight);
-        self.room = if self.weight_room == 0 { 0 } else { self.room.saturating_sub(1) };
+        self.room = self.room.saturating_sub(weight.max(self.least_weight));
     }
 
     /// Reusing a freed entry's memory saves a write a fifth of its time.
@@ -113,7 +112,8 @@ impl<K, V, P> Bin<K, V, P> {
 
     /// Starts the grace period of everything in the bin, and helps earlier ones along.
     pub fn seal(&mut self, guard: &Guard, next_batch_weight: u64) {
-        (self.room, self.weight_room) = (BATCH, next_batch_weight);
+        self.least_weight = next_batch_weight.div_ceil(BATCH);
+        self.room = next_batch_weight;
         let retired = self.retired();
         if self.sealed < retired {
             self.sealed = retired;

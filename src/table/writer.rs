@@ -31,9 +31,8 @@ struct Disposal<'t, K, V, P> {
 impl<K, V, P> Table<K, V, P> {
     #[inline(always)]
     pub(crate) fn writer(&self) -> Writer<'_, K, V, P> {
-        let bin = RefCell::new(self.bins.lock_own());
-        let disposal = Disposal { bin, may_free: Cell::new(true), just_sealed: false };
-        Writer { reader: self.reader(), disposal }
+        let (reader, bin) = (self.reader(), RefCell::new(self.bins.lock_own()));
+        Writer { reader, disposal: Disposal { bin, may_free: Cell::new(true), just_sealed: false } }
     }
 }
 
