@@ -54,12 +54,19 @@ mod builder;
 #[cfg(feature = "tokio")]
 mod loading;
 
+#[cfg(feature = "redis")]
+mod fleet;
+
 pub use builder::CacheBuilder;
 pub use cache::{Cache, Entry, Iter, Pinned, WeakCache};
 pub use clock::{Clock, ManualClock};
 pub use equivalent::Equivalent;
 pub use error::{ConfigError, LoadError};
 pub use expiry::should_refresh;
+#[cfg(all(feature = "redis", fuzzing))]
+pub use fleet::fuzzing;
+#[cfg(feature = "redis")]
+pub use fleet::{Fleet, FleetBuilder, FleetCache, FleetError, FleetStats, WeakFleetCache};
 pub use key::{DefaultHasher, ToKey};
 #[cfg(feature = "tokio")]
 pub use loading::{LoadingCache, WeakLoadingCache};

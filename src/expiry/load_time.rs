@@ -21,7 +21,7 @@ pub(super) fn pack(load_time: Nanos) -> u16 {
 }
 
 #[inline]
-pub(super) fn unpack(packed: u16) -> Nanos {
+pub(crate) fn unpack(packed: u16) -> Nanos {
     Nanos::from(packed) % (1 << MANTISSA_BITS) * 10u64.pow(u32::from(packed) >> MANTISSA_BITS)
 }
 

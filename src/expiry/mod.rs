@@ -12,4 +12,6 @@ pub use draw::should_refresh;
 pub(crate) use freshness::{Freshness, is_settled, is_settled_at};
 pub(crate) use lifetimes::{Birth, Expiry, Lifetime};
 pub(crate) use load_time::load_time_of;
+#[cfg(feature = "redis")]
+pub(crate) use load_time::unpack as unpack_load_time;
 pub(crate) use tuning::{Beta, LiveTuning, Tuning};

@@ -59,7 +59,7 @@ impl Tuning {
     }
 
     #[inline(always)]
-    pub(super) fn ttl(&self) -> Nanos {
+    pub(crate) fn ttl(&self) -> Nanos {
         self.ttl
     }
 

@@ -3,7 +3,7 @@
 use std::panic::resume_unwind;
 use std::pin::pin;
 
-use super::lead::{Lead, Loaded};
+use super::lead::Lead;
 use super::request::{Answer, Intent, Request, Step};
 use crate::error::{Failure, LoadError};
 use crate::flight::{Admission, Permit, nesting};
@@ -96,7 +96,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
                 let result = loader.take().expect("a request leads at most one run")().await;
                 let run = store.end_run(started);
                 drop(permit);
-                result.map(|value| store.parts_loaded(load, key.to_key(), Loaded::new(value), run))
+                result.map(|value| store.parts_loaded(load, key.to_key(), value, 0, run))
             })),
         )
         .await;

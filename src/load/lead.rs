@@ -30,22 +30,6 @@ impl<K, V> Home<K, V> for Weak<Store<K, V>> {
     }
 }
 
-/// A loader's value, and what its source knows about it.
-pub(crate) struct Loaded<V> {
-    pub value: V,
-    /// δ, if it is not the time that we waited.
-    pub load_time: Option<Nanos>,
-    pub lifetime: Lifetime,
-    pub version: u64,
-}
-
-impl<V> Loaded<V> {
-    #[inline]
-    pub(crate) fn new(value: V) -> Self {
-        Self { value, load_time: None, lifetime: Lifetime::Default, version: 0 }
-    }
-}
-
 /// If it drops before its load has finished, a waiter takes over.
 pub(crate) struct Lead<K, V, H: Home<K, V>> {
     home: H,
@@ -124,12 +108,11 @@ impl<K: Eq, V> Store<K, V> {
         &self,
         load: &Load<K, V>,
         key: K,
-        loaded: Loaded<V>,
+        value: V,
+        version: u64,
         run: Run,
     ) -> Parts<K, V> {
-        let Loaded { value, load_time, lifetime, version } = loaded;
-        let birth =
-            Birth { at: Some(run.ended), load_time: load_time.unwrap_or(run.took), lifetime };
+        let birth = Birth { at: Some(run.ended), load_time: run.took, lifetime: Lifetime::Default };
         let origin = Origin { birth, marks: load.state.marks.clone(), version };
         self.parts(key, value, origin)
     }

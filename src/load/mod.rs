@@ -10,7 +10,4 @@ mod settle;
 
 pub(crate) use request::{Intent, Request};
 #[cfg(feature = "tokio")]
-pub(crate) use {
-    lead::{Lead, Loaded},
-    request::Step,
-};
+pub(crate) use {lead::Lead, request::Step};

@@ -43,7 +43,7 @@ pub(crate) struct Request<'a, K, V, Q: ?Sized> {
     pub(super) store: &'a Store<K, V>,
     pub(super) hash: KeyHash,
     pub(super) key: &'a Q,
-    pub(super) intent: Intent,
+    pub intent: Intent,
     /// The caller cannot take an error, so it outlasts limits and others' failures.
     pub(super) is_infallible: bool,
     pub patience: Timer,
@@ -190,7 +190,9 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
             let watched = std::pin::pin!(watchdog.limit(&mut outcome));
             match self.patience.limit(watched).await {
                 None => return Some(Err(Failure::TimedOut)),
-                Some(None) if deadline.is_some() => self.store.fail(load, &Failure::TimedOut),
+                Some(None) if deadline == Some(load.state.deadline()) => {
+                    self.store.fail(load, &Failure::TimedOut)
+                }
                 Some(None) => {}
                 Some(Some(Outcome::Loaded(entry))) => return Some(Ok(entry.clone())),
                 Some(Some(Outcome::Failed(failure))) => return Some(Err(failure.clone())),

@@ -53,6 +53,12 @@ impl<K, V> Store<K, V> {
         entry
     }
 
+    /// Keeps the load's value out of the table. Its callers still get it.
+    #[cfg(feature = "redis")]
+    pub(crate) fn cut_loose(&self, load: &Load<K, V>) {
+        unlink(&self.edit(), load);
+    }
+
     #[cold]
     pub(crate) fn abandon(&self, load: &Load<K, V>) {
         let edit = self.edit();

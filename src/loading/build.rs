@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use tokio::runtime::Handle;
 
 use super::cache::LoadingCache;
-use super::runner::Runner;
+use super::runner::{Runner, Tier};
 use super::source::{Bulk, OneByOne, Source};
 use crate::builder::CacheBuilder;
 use crate::error::ConfigError;
@@ -30,7 +30,7 @@ where
         E: Send + Sync + 'static,
         Fut: Future<Output = Result<V, E>> + Send,
     {
-        self.build_with_source("build_loading", OneByOne(loader))
+        self.build_with_source("build_loading", OneByOne(loader), None)
     }
 
     /// [`build_loading`](Self::build_loading) with a loader that takes many keys in one call, for
@@ -63,13 +63,14 @@ where
         Fut: Future<Output = Result<Pairs, E>> + Send,
         Pairs: IntoIterator<Item = (K, V)>,
     {
-        self.build_with_source("build_bulk_loading", Bulk(loader))
+        self.build_with_source("build_bulk_loading", Bulk(loader), None)
     }
 
     pub(crate) fn build_with_source<E>(
         self,
         method: &'static str,
         source: impl Source<K, V>,
+        tier: Option<Box<dyn Tier<K, V>>>,
     ) -> Result<LoadingCache<K, V, E, S>, ConfigError> {
         let cache = self.build_any()?;
         let runtime = Handle::try_current().map_err(|_| {
@@ -78,6 +79,6 @@ where
                 "must be called inside a Tokio runtime, which will run the loads",
             )
         })?;
-        Ok(LoadingCache::new(cache, Runner::new(source, runtime)))
+        Ok(LoadingCache::new(cache, Runner::new(source, tier, runtime)))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use equivalent::Equivalent;
 
-use super::runner::{BackgroundLead, Runner};
+use super::runner::{BackgroundLead, Purpose, Runner};
 use crate::cache::{Cache, Entry, WeakCache};
 use crate::error::LoadError;
 use crate::key::{DefaultHasher, ToKey};
@@ -43,11 +43,12 @@ pub struct LoadingCache<K, V, E, S = DefaultHasher> {
 struct Batches<K, V> {
     misses: Vec<BackgroundLead<K, V>>,
     refreshes: Vec<BackgroundLead<K, V>>,
+    reloads: Vec<BackgroundLead<K, V>>,
 }
 
 impl<K, V> Default for Batches<K, V> {
     fn default() -> Self {
-        Self { misses: Vec::new(), refreshes: Vec::new() }
+        Self { misses: Vec::new(), refreshes: Vec::new(), reloads: Vec::new() }
     }
 }
 
@@ -206,7 +207,10 @@ where
             batches.refreshes.push(lead);
             return Step::Done(Ok(current));
         }
-        batches.misses.push(lead);
+        match request.intent {
+            Intent::Reload => batches.reloads.push(lead),
+            Intent::Read | Intent::DrawFired => batches.misses.push(lead),
+        }
         load.state.join();
         Step::Wait(load)
     }
@@ -219,8 +223,9 @@ where
     }
 
     fn spawn(&self, batches: Batches<K, V>) {
-        self.runner.spawn(&self.store, batches.misses, false);
-        self.runner.spawn(&self.store, batches.refreshes, true);
+        self.runner.spawn(&self.store, batches.misses, Purpose::Miss);
+        self.runner.spawn(&self.store, batches.refreshes, Purpose::Refresh);
+        self.runner.spawn(&self.store, batches.reloads, Purpose::Reload);
     }
 
     async fn finish<Q: ToKey<K> + ?Sized>(

@@ -6,3 +6,8 @@ mod runner;
 mod source;
 
 pub use cache::{LoadingCache, WeakLoadingCache};
+#[cfg(feature = "redis")]
+pub(crate) use {
+    runner::{Job, Purpose, Resolution, Tier},
+    source::{Bulk, OneByOne, Source},
+};

@@ -9,6 +9,7 @@ use std::task::Poll;
 use tokio::runtime::Handle;
 
 use super::source::Source;
+use crate::clock::NEVER;
 use crate::error::Failure;
 use crate::flight::nesting::{self, Frame};
 use crate::flight::{Admission, Load, Permit, Timer};
@@ -19,18 +20,40 @@ use crate::table::Parts;
 
 pub(super) type BackgroundLead<K, V> = Lead<K, V, Weak<Store<K, V>>>;
 
+pub(crate) type Resolution<'j> = Pin<Box<dyn Future<Output = ()> + Send + 'j>>;
+
+/// Something between the loads and the source, such as a cache that processes share.
+pub(crate) trait Tier<K, V>: Send + Sync + 'static {
+    /// Must [`settle`](Job::settle) each of the job's loads, by itself or with the result of
+    /// [`call_loader`](Job::call_loader).
+    fn resolve<'j>(&'j self, job: &'j Job<K, V>) -> Resolution<'j>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Miss,
+    /// Optional, since nobody has to wait for it.
+    Refresh,
+    /// The caller asked for a new load.
+    Reload,
+}
+
 pub(super) struct Runner<K, V> {
     source: Box<dyn Source<K, V>>,
+    tier: Option<Box<dyn Tier<K, V>>>,
     /// The runtime that the cache was built on.
     home: Handle,
     home_is_gone: AtomicBool,
 }
 
-/// One call to the source. It holds the store weakly, so it never keeps a cache alive.
-struct Job<K, V> {
+/// One task's loads. It holds the store weakly, so it never keeps a cache alive.
+pub(crate) struct Job<K, V> {
     runner: Arc<Runner<K, V>>,
-    store: Weak<Store<K, V>>,
+    pub store: Weak<Store<K, V>>,
     leads: Vec<BackgroundLead<K, V>>,
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub purpose: Purpose,
+    frames: Vec<Frame>,
     is_at_home: bool,
 }
 
@@ -39,21 +62,20 @@ where
     K: Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    pub fn new(source: impl Source<K, V>, home: Handle) -> Self {
-        Self { source: Box::new(source), home, home_is_gone: AtomicBool::new(false) }
+    pub fn new(source: impl Source<K, V>, tier: Option<Box<dyn Tier<K, V>>>, home: Handle) -> Self {
+        Self { source: Box::new(source), tier, home, home_is_gone: AtomicBool::new(false) }
     }
 
-    /// Starts these loads. They are optional if nobody has to wait for them.
     pub fn spawn(
         self: &Arc<Self>,
         store: &Arc<Store<K, V>>,
         leads: Vec<BackgroundLead<K, V>>,
-        is_optional: bool,
+        purpose: Purpose,
     ) {
         if !self.source.takes_batches() {
-            leads.into_iter().for_each(|lead| self.spawn_job(store, vec![lead], is_optional));
+            leads.into_iter().for_each(|lead| self.spawn_job(store, vec![lead], purpose));
         } else if !leads.is_empty() {
-            self.spawn_job(store, leads, is_optional);
+            self.spawn_job(store, leads, purpose);
         }
     }
 
@@ -61,8 +83,9 @@ where
         self: &Arc<Self>,
         store: &Arc<Store<K, V>>,
         leads: Vec<BackgroundLead<K, V>>,
-        is_optional: bool,
+        purpose: Purpose,
     ) {
+        let is_optional = purpose == Purpose::Refresh;
         let admission = store.admission(is_optional);
         let places = leads.iter().map(|lead| &lead.load.state.queue_place);
         let permit = match store
@@ -80,11 +103,17 @@ where
 
         let (keys, is_refresh) = (leads.len(), leads[0].load.state.is_refresh);
         let is_at_home = !self.home_is_gone.load(Relaxed);
-        let mut job =
-            Job { runner: Arc::clone(self), store: Arc::downgrade(store), leads, is_at_home };
+        let mut job = Job {
+            runner: Arc::clone(self),
+            store: Arc::downgrade(store),
+            leads,
+            purpose,
+            frames,
+            is_at_home,
+        };
         let closed = Arc::clone(&store.closed);
         let task = store.telemetry.instrument(keys, is_refresh, async move {
-            let (mut run, mut closed) = (pin!(job.run(permit, &frames)), closed.wait());
+            let (mut run, mut closed) = (pin!(job.run(permit)), closed.wait());
             poll_fn(|context| match run.as_mut().poll(context) {
                 Poll::Pending => Pin::new(&mut closed).poll(context).map(drop),
                 done => done,
@@ -105,49 +134,73 @@ where
     K: Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    async fn run(&mut self, permit: Option<Permit>, frames: &[Frame]) {
+    async fn run(&mut self, permit: Option<Permit>) {
         if let Some(permit) = &permit {
             permit.granted().await;
         }
+        if let Some(tier) = &self.runner.tier {
+            // The permit is held throughout, so a load that others wait for never queues.
+            let _contained = nesting::run_inside(&[], pin!(tier.resolve(self))).await;
+        } else {
+            let loads: Vec<_> = self.loads().map(|load| (load, 0)).collect();
+            for (result, &(load, _)) in
+                self.call_loader(&loads, permit).await.into_iter().zip(&loads)
+            {
+                self.settle(load, result);
+            }
+        }
+        // Only a panic leaves a load unsettled.
+        self.leads.drain(..).for_each(|lead| lead.fail(&Failure::Panicked));
+    }
+
+    /// One call to the source, for loads that each come with the version to give their value.
+    pub async fn call_loader(
+        &self,
+        loads: &[(&Load<K, V>, u64)],
+        permit: Option<Permit>,
+    ) -> Vec<Result<Parts<K, V>, Failure>> {
         let Some(timeout) = self.store.upgrade().map(|store| store.shields.load_timeout) else {
-            return;
+            return Vec::new();
         };
-        let outcome = {
-            let loader = pin!(self.fetch(permit));
-            Timer::new(timeout).limit(pin!(nesting::run_inside(frames, loader))).await
-        };
-        let failure = match outcome {
+        let loader = pin!(self.fetch(loads, permit));
+        let contained = pin!(nesting::run_inside(&self.frames, loader));
+        let failure = match Timer::new(timeout).limit(contained).await {
             None => Failure::TimedOut,
             Some(Err(_panic)) => Failure::Panicked,
-            Some(Ok(results)) => {
-                let Some(store) = self.store.upgrade() else { return };
-                for (lead, parts) in self.leads.iter().zip(results.into_iter().flatten()) {
-                    match parts {
-                        Ok(parts) => contain_panic(|| drop(store.commit(&lead.load, parts))),
-                        Err(failure) => lead.fail(&failure),
-                    }
-                }
-                Failure::Omitted
-            }
+            Some(Ok(values)) => return values.unwrap_or_default(),
         };
-        self.leads.drain(..).for_each(|lead| lead.fail(&failure));
+        loads.iter().map(|_| Err(failure.clone())).collect()
     }
 
     /// All of a load's user code. `None` if the cache has been dropped.
-    async fn fetch(&self, permit: Option<Permit>) -> Option<Vec<Result<Parts<K, V>, Failure>>> {
-        let started = self.store.upgrade()?.start_run(self.loads());
-        let keys = self.loads().map(|load| load.key.clone()).collect();
+    async fn fetch(
+        &self,
+        loads: &[(&Load<K, V>, u64)],
+        permit: Option<Permit>,
+    ) -> Option<Vec<Result<Parts<K, V>, Failure>>> {
+        let started = self.store.upgrade()?.start_run(loads.iter().map(|&(load, _)| load));
+        let keys = loads.iter().map(|(load, _)| load.key.clone()).collect();
         let results = self.runner.source.fetch(keys).await;
         let store = self.store.upgrade()?;
         let run = store.end_run(started);
         drop(permit);
-        let parts = |(load, result): (&Load<K, V>, Result<_, _>)| {
-            result.map(|loaded| store.parts_loaded(load, load.key.clone(), loaded, run))
-        };
-        Some(self.loads().zip(results).map(parts).collect())
+        let values = loads.iter().zip(results).map(|(&(load, version), result)| {
+            // A tier's work from here on does not count against `load_timeout`.
+            load.state.set_deadline(NEVER);
+            result.map(|value| store.parts_loaded(load, load.key.clone(), value, version, run))
+        });
+        Some(values.collect())
     }
 
-    fn loads(&self) -> impl Iterator<Item = &Load<K, V>> {
+    pub fn settle(&self, load: &Load<K, V>, result: Result<Parts<K, V>, Failure>) {
+        let Some(store) = self.store.upgrade() else { return };
+        match result {
+            Ok(parts) => contain_panic(|| drop(store.commit(load, parts))),
+            Err(failure) => store.fail(load, &failure),
+        }
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Load<K, V>> {
         self.leads.iter().map(|lead| &*lead.load)
     }
 }

@@ -5,11 +5,9 @@ use std::hash::Hash;
 use std::pin::Pin;
 
 use crate::error::Failure;
-use crate::load::Loaded;
 
 /// One result for each key, in order.
-pub(crate) type Fetch<'s, V> =
-    Pin<Box<dyn Future<Output = Vec<Result<Loaded<V>, Failure>>> + Send + 's>>;
+pub(crate) type Fetch<'s, V> = Pin<Box<dyn Future<Output = Vec<Result<V, Failure>>> + Send + 's>>;
 
 /// It is called on a spawned task, with a permit, for keys whose loads this process leads. Its
 /// future is dropped when `load_timeout` runs out or the cache drops.
@@ -39,7 +37,7 @@ where
         Box::pin(async move {
             let mut results = Vec::with_capacity(keys.len());
             for key in keys {
-                results.push(self.0(key).await.map(Loaded::new).map_err(Failure::from_loader));
+                results.push(self.0(key).await.map_err(Failure::from_loader));
             }
             results
         })
@@ -67,9 +65,7 @@ where
                 Ok(pairs) => (pairs.into_iter().collect(), Failure::Omitted),
                 Err(error) => (HashMap::new(), Failure::from_loader(error)),
             };
-            keys.iter()
-                .map(|key| values.remove(key).map(Loaded::new).ok_or_else(|| failure.clone()))
-                .collect()
+            keys.iter().map(|key| values.remove(key).ok_or_else(|| failure.clone())).collect()
         })
     }
 }

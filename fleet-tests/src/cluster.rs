@@ -1,0 +1,86 @@
+//! A three-node Redis Cluster.
+
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use crate::server::{STARTUP_LIMIT, Server};
+
+const SLOT_RANGES: [(u16, u16); 3] = [(0, 5460), (5461, 10_922), (10_923, 16_383)];
+const OPTIONS: [&str; 6] = [
+    "--cluster-enabled",
+    "yes",
+    "--cluster-port",
+    "{port}",
+    "--cluster-require-full-coverage",
+    "no",
+];
+
+/// Three primaries that share the slots.
+pub struct Cluster {
+    /// The nodes, in the order of the slots that they start with.
+    pub nodes: Vec<Server>,
+}
+
+impl Cluster {
+    /// Starts the nodes with these extra options, and waits until they serve.
+    ///
+    /// # Errors
+    ///
+    /// As [`Server::start`], or if the nodes do not find each other.
+    pub fn start(options: &[&str]) -> io::Result<Self> {
+        let mut nodes: Vec<Server> = Vec::new();
+        for slots in SLOT_RANGES {
+            let node = Server::start(&[&OPTIONS, options].concat())?;
+            node.run_with::<()>("CLUSTER ADDSLOTSRANGE", slots);
+            node.run_with::<()>("CLUSTER SET-CONFIG-EPOCH", nodes.len() + 1);
+            for other in &nodes {
+                node.run_with::<()>(
+                    "CLUSTER MEET 127.0.0.1",
+                    (other.port(), other.setting("cluster-port")),
+                );
+            }
+            nodes.push(node);
+        }
+        let ready = |node: &Server| {
+            let info: String = node.run("CLUSTER INFO");
+            info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
+        };
+        let started = Instant::now();
+        while !nodes.iter().all(ready) {
+            if started.elapsed() > STARTUP_LIMIT {
+                return Err(io::Error::other("the cluster did not form"));
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok(Self { nodes })
+    }
+
+    /// The slot of `key`, and the index of the node that owned it at the start.
+    pub fn locate(&self, key: &[u8]) -> (u16, usize) {
+        let slot = self.nodes[0].run_with("CLUSTER KEYSLOT", key);
+        (slot, SLOT_RANGES.partition_point(|&(_, last)| last < slot))
+    }
+
+    /// Moves a slot's keys, and leaves the slot migrating.
+    pub fn begin_move(&self, slot: u16, from: usize, to: usize) {
+        let (source, target) = (&self.nodes[from], &self.nodes[to]);
+        target.run_with::<()>("CLUSTER SETSLOT", (slot, "IMPORTING", self.id(from)));
+        source.run_with::<()>("CLUSTER SETSLOT", (slot, "MIGRATING", self.id(to)));
+        let keys: Vec<Vec<u8>> = source.run_with("CLUSTER GETKEYSINSLOT", (slot, 100_000));
+        for key in keys {
+            source.run_with::<()>("MIGRATE 127.0.0.1", (target.port(), key, 0, 10_000));
+        }
+    }
+
+    /// Gives a migrating slot to its new owner.
+    pub fn finish_move(&self, slot: u16, to: usize) {
+        // The new owner must know first.
+        for node in self.nodes.iter().cycle().skip(to).take(self.nodes.len()) {
+            node.run_with::<()>("CLUSTER SETSLOT", (slot, "NODE", self.id(to)));
+        }
+    }
+
+    fn id(&self, node: usize) -> String {
+        self.nodes[node].run("CLUSTER MYID")
+    }
+}
