@@ -136,8 +136,10 @@ fn is_default(row: &Row, cell: &Cell) -> bool {
     if cell.shape != Small {
         return in_depth && cell.threads == cores();
     }
-    let usual_threads = cell.threads == 1
-        || cell.threads == cores()
-        || matches!(cell.workload.metric, Metric::Latency(_));
+    let usual_threads = match cell.workload.metric {
+        Metric::Throughput => cell.threads == 1 || cell.threads == cores(),
+        Metric::GrowthLatency => cell.threads == cores(),
+        Metric::Latency(_) => true,
+    };
     in_depth || (usual_threads && (row.by_default)(cell.entries, cell.pattern))
 }

@@ -6,7 +6,7 @@ use crate::shape::Shape;
 ///
 /// Mark the methods `#[inline(always)]`, so that the loop holds the cache's own call, as a user's
 /// would. A cache with no special form of a read inherits its plain one.
-pub trait Adapter<S: Shape>: Sync + 'static {
+pub trait Adapter<S: Shape>: Send + Sync + 'static {
     /// Stores a value.
     fn insert(&self, key: S::Key, value: S::Value);
 

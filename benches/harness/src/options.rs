@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=100))]
     rounds: u32,
     /// Milliseconds measured in each turn
-    #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(10..=600_000))]
+    #[arg(long, default_value_t = 50, value_parser = value_parser!(u64).range(10..=600_000))]
     pub(crate) millis: u64,
     /// The folder for results, from the repository's root
     #[arg(long, default_value = "target/bench-report")]

@@ -1,6 +1,7 @@
 //! Runs cells in an order that fills each cache once, with the contenders taking turns.
 
 use std::collections::BTreeMap;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use crate::contender::Contender;
 use crate::latency::Latencies;
 use crate::options::Options;
 use crate::requests::{KeySpace, Pattern, Requests};
-use crate::subject::Call;
+use crate::subject::{BATCH, Call};
 use crate::threads::cores;
 use crate::throughput::{self, Filled, Sampler};
 
@@ -98,14 +99,25 @@ impl Fixture {
     }
 
     fn prepare(&mut self, cell: &Cell, contenders: &[Contender]) -> (Vec<&Filled>, &Requests) {
-        for contender in contenders {
-            self.caches.entry(contender.name).or_insert_with(|| filled(contender, cell));
-        }
+        self.fill_missing(cell, contenders);
         let caches = contenders.iter().map(|contender| &self.caches[contender.name]);
         let space = cell.workload.keys;
         let stream = self.streams.entry((space, cell.pattern));
         let generate = || Requests::stream(cell.shape, cell.entries, space, cell.pattern);
         (caches.collect(), stream.or_insert_with(generate))
+    }
+
+    /// Fills on a thread per cache, since the largest take seconds each.
+    fn fill_missing(&mut self, cell: &Cell, contenders: &[Contender]) {
+        let is_missing = |contender: &&Contender| !self.caches.contains_key(contender.name);
+        let missing: Vec<_> = contenders.iter().filter(is_missing).collect();
+        thread::scope(|scope| {
+            let start = |&contender: &Contender| {
+                scope.spawn(move || (contender.name, filled(&contender, cell)))
+            };
+            let fills: Vec<_> = missing.into_iter().map(start).collect();
+            self.caches.extend(fills.into_iter().map(|fill| fill.join().expect("a fill panicked")));
+        });
     }
 
     fn throughput(
@@ -168,8 +180,11 @@ fn filled(contender: &Contender, cell: &Cell) -> Filled {
     subject.run(Call::Insert, &keys, keys.all());
     subject.settle();
     if cell.workload.regime.keeps_every_entry() {
-        for _ in 0..SETTLING_READS {
-            subject.run(Call::Get, &keys, keys.all());
+        // A batch at a time, so that the repeats find it in the CPU's cache.
+        for first in keys.all().step_by(BATCH) {
+            for _ in 0..SETTLING_READS {
+                subject.run(Call::Get, &keys, first..keys.all().end.min(first + BATCH));
+            }
         }
         subject.settle();
     }

@@ -48,7 +48,7 @@ impl AddAssign for Tally {
 }
 
 /// A cache of any type and shape.
-pub trait Subject: Sync {
+pub trait Subject: Send + Sync {
     /// Makes `call` for the requests in `range`.
     fn run(&self, call: Call, requests: &Requests, range: Range<usize>) -> Tally;
     /// See [`Adapter::settle`].

@@ -60,7 +60,7 @@ impl<'a> Sampler<'a> {
             .benchmark_group(self.cell.name().to_string())
             .sampling_mode(SamplingMode::Flat)
             .throughput(Throughput::Elements(1))
-            .warm_up_time(time / 3)
+            .warm_up_time(time * 2 / 5)
             .measurement_time(time)
             .bench_function(id, |bencher| {
                 bencher.iter_custom(|operations| {
