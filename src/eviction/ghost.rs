@@ -23,7 +23,7 @@ const EMPTY: u32 = 0;
 pub(super) struct Departure {
     /// In 1/64 of a turnover.
     pub turnover: Stamp<TURNOVER_BITS, 6>,
-    /// In 1/16 of a lap.
+    /// Where main's hand stood when the key joined the window, in 1/16 of a lap.
     pub hand: Stamp<HAND_BITS, 4>,
     /// Whole octaves by which the key's load time exceeded the typical one. Saturates.
     pub dearness: u8,

@@ -39,6 +39,16 @@ impl Odometer {
         Stamp::from_low_bits((now >> (FRACTION_BITS - FRACTION)) as u32)
     }
 
+    /// The stamp of `laps` ago.
+    #[inline]
+    pub fn backdated<const BITS: u32, const FRACTION: u32>(
+        &self,
+        laps: f32,
+    ) -> Stamp<BITS, FRACTION> {
+        let ticks = (laps * (1 << FRACTION) as f32) as u32;
+        Stamp::from_low_bits(self.stamp::<BITS, FRACTION>().0.wrapping_sub(ticks))
+    }
+
     #[inline]
     pub fn laps_since<const BITS: u32, const FRACTION: u32>(
         &self,
@@ -76,6 +86,7 @@ mod tests {
             let then = odometer.stamp::<8, 4>();
             (0..20).for_each(|_| odometer.step());
             assert_eq!(odometer.laps_since(then), 2.5);
+            assert_eq!(odometer.backdated(2.5), then);
         }
     }
 

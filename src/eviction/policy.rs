@@ -9,7 +9,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::ghost::{Departure, Ghost};
-use super::odometer::{Laps, Odometer};
+use super::odometer::{Laps, Odometer, Stamp};
 use super::window::{WindowShare, WindowSize};
 use super::worth::{Appraiser, Cost, SharedAppraiser};
 use crate::expiry::load_time_of;
@@ -27,10 +27,13 @@ const UNPROVEN: f32 = 0.5;
 /// After this many reprieves the window supplies the victim, and the hand goes on next time.
 const PATIENCE: usize = 32;
 
-/// In the window, a ticket's note is its lap. In main, it is the idle laps that it has left.
-const FIRST_LAP: u8 = 0;
-const SECOND_LAP: u8 = 1;
+/// In main, a ticket's note is the number of idle laps that it has left.
 const MAX_IDLE_LAPS: u8 = 63;
+
+/// In the window, it says where the hand stood when the ticket joined, and has this flag.
+type Joined = Stamp<5, 3>;
+const FIRST_LAP: u8 = 0;
+const SECOND_LAP: u8 = 1 << 5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Queue {
@@ -115,17 +118,26 @@ impl Policy {
         self.appraiser.observe(cost, previous_dearness);
 
         if let Some(departure) = departure {
-            let absence = self.turnover.laps_since(departure.turnover);
-            self.window.note_return(absence);
+            let hand_laps = self.hand.laps_since(departure.hand);
+            // If the hand came round meanwhile, main is shorter of room than the window.
+            if hand_laps < REACH {
+                self.window.note_return(self.turnover.laps_since(departure.turnover));
+            }
             let worth = self.appraiser.worth(cost);
-            if self.hand.laps_since(departure.hand) < REACH * worth {
+            if hand_laps < REACH * worth {
                 return (Queue::Main, ticket.with_note(idle_laps(worth)));
             }
         } else if ghost.is_none() {
             let laps = idle_laps(UNPROVEN * self.appraiser.worth(cost));
             return (Queue::Main, ticket.with_note(laps));
         }
-        (Queue::Window, ticket.with_note(FIRST_LAP))
+        (Queue::Window, self.for_window(ticket, FIRST_LAP))
+    }
+
+    #[inline]
+    fn for_window(&self, ticket: Ident, lap: u8) -> Ident {
+        let joined: Joined = self.hand.stamp();
+        ticket.with_note(lap | joined.bits() as u8)
     }
 
     /// The queue whose head is examined next. If that is empty, another is.
@@ -154,8 +166,8 @@ impl Policy {
         if entry.uses.load(Relaxed) > 0 {
             entry.uses.store(0, Relaxed);
             // A burst of reads right after a load says little about later ones.
-            return match ticket.note() {
-                FIRST_LAP => Verdict::Requeue(Queue::Window, ticket.with_note(SECOND_LAP)),
+            return match ticket.note() & SECOND_LAP {
+                FIRST_LAP => Verdict::Requeue(Queue::Window, self.for_window(ticket, SECOND_LAP)),
                 _ => Verdict::Requeue(Queue::Main, ticket.with_note(idle_laps(worth))),
             };
         }
@@ -164,9 +176,11 @@ impl Policy {
         }
         self.turnover.step();
         if let Some(ghost) = &self.ghost {
+            // Main would have had to hold the key through its stay in the window too.
+            let stay = self.hand.laps_since(Joined::from_low_bits(ticket.note().into()));
             let departure = Departure {
                 turnover: self.turnover.stamp(),
-                hand: self.hand.stamp(),
+                hand: self.hand.backdated(stay),
                 dearness: (self.appraiser.dearness(cost) + 0.5) as u8,
             };
             ghost.remember(ticket.hash(), departure);
@@ -183,9 +197,7 @@ impl Policy {
             0 => ticket.note().min(idle_laps(worth)).checked_sub(1),
             uses => {
                 entry.uses.store(uses - 1, Relaxed);
-                if uses == 1 {
-                    self.window.note_narrow_escape(worth);
-                }
+                self.window.note_escape(uses, worth);
                 Some(idle_laps(worth))
             }
         };

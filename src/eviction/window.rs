@@ -1,8 +1,8 @@
 //! How much of the cache the window gets.
 //!
 //! Two signals pull against each other, each an estimate of the hits that one more entry would
-//! earn: in the window, keys that come back just after leaving it; in main, entries that a hit
-//! saved on their last lap.
+//! earn: in the window, keys that come back just after leaving it; in main, entries that hits
+//! only just saved.
 
 const MIN_SHARE: f64 = 0.01;
 const FIRST_SHARE: f64 = 0.05;
@@ -14,8 +14,8 @@ const GROWTH: f32 = 4.8;
 /// The absence, in turnovers of the cache, at which a key brings a quarter of that.
 const NEAR: f32 = 1.0 / 16.0;
 
-/// The entries lost for a narrow escape in main.
-const SHRINKAGE: f32 = 0.5;
+/// The entries lost for an entry of main that one use saved.
+const SHRINKAGE: f32 = 0.3;
 
 /// The window's share of all tickets.
 pub(super) struct WindowShare(f64);
@@ -60,11 +60,12 @@ impl WindowSize {
         }
     }
 
-    /// An entry of main would have left but for one hit.
+    /// An entry of main would have left but for its `uses`. The fewer, the narrower the escape.
     #[inline]
-    pub fn note_narrow_escape(&mut self, worth: f32) {
-        // The smaller main is, the more each of its hits says about one entry's worth of room.
-        self.change -= SHRINKAGE * worth.sqrt() / self.main_share.max(1.0 - MAX_SHARE as f32);
+    pub fn note_escape(&mut self, uses: u8, worth: f32) {
+        // A small main pushes back harder, or a loop just longer than the cache would crush it.
+        let margin = f32::from(uses) * self.main_share.max(1.0 - MAX_SHARE as f32);
+        self.change -= SHRINKAGE * worth.sqrt() / margin.powi(2);
     }
 }
 
@@ -91,6 +92,6 @@ mod tests {
     #[test]
     fn neither_queue_is_squeezed_out() {
         assert_eq!(target_after(9_999, |size| size.note_return(0.0)), 800);
-        assert_eq!(target_after(9_999, |size| size.note_narrow_escape(1.0)), 10);
+        assert_eq!(target_after(9_999, |size| size.note_escape(1, 1.0)), 10);
     }
 }

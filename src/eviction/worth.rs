@@ -16,9 +16,13 @@ const TYPICAL_MEMORY: f32 = 1_024.0;
 /// Flukes are rare, so judging them takes more samples.
 const FLUKE_MEMORY: f32 = 16_384.0;
 
+/// Load times start out with the credit of this many reloads without a fluke, so that one early
+/// mistake by the ghost does not discredit them.
+const BENEFIT_OF_DOUBT: f32 = 64.0;
+
 /// The shares of flukes up to which load times count in full, and from which not at all.
-const FEW_FLUKES: f32 = 0.25;
-const ALL_FLUKES: f32 = 0.75;
+const FEW_FLUKES: f32 = 0.15;
+const ALL_FLUKES: f32 = 0.55;
 
 /// What it took to make an entry, and what it takes to keep it.
 #[derive(Clone, Copy)]
@@ -58,7 +62,9 @@ impl Appraiser {
         shared.weight.absorb(self.weights, TYPICAL_MEMORY);
         shared.dearness.absorb(self.dearness, FLUKE_MEMORY);
         shared.flukes.absorb(self.flukes, FLUKE_MEMORY);
-        let fluke_share = shared.flukes.value / shared.dearness.value.max(f32::EPSILON);
+        let confidence = shared.flukes.count / (shared.flukes.count + BENEFIT_OF_DOUBT);
+        let fluke_share =
+            confidence * shared.flukes.value / shared.dearness.value.max(f32::EPSILON);
         *self = Self {
             typical_load_time: (shared.load_time.count > 0.0).then_some(shared.load_time.value),
             typical_weight: shared.weight.value,

@@ -1,0 +1,234 @@
+//! What the eviction policy keeps, on seeded synthetic traces.
+
+use std::ops::Range;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+use foldhash::quality::FixedState;
+use herdless::{Cache, ManualClock};
+
+const CAPACITY: u64 = 500;
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+/// A cache whose values are their weights, and whose loads take no real time.
+struct Bench {
+    cache: Cache<u64, u64, FixedState>,
+    clock: ManualClock,
+}
+
+impl Bench {
+    fn new(capacity: u64) -> Self {
+        // The policy draws from the thread's generator.
+        fastrand::seed(0);
+        let clock = ManualClock::new();
+        let builder = Cache::builder(capacity).hasher(FixedState::default()).clock(clock.clone());
+        let cache = builder.weigher(|_, &weight| weight).build().unwrap();
+        Self { cache, clock }
+    }
+
+    fn hits(&self, key: u64, weight: u64, mut load_time: impl FnMut(u64) -> Duration) -> bool {
+        let mut hit = true;
+        self.cache.get_or_insert_with(&key, || {
+            hit = false;
+            self.clock.advance(load_time(key));
+            weight
+        });
+        hit
+    }
+
+    fn timed_hit_ratio(&self, trace: &[u64], mut load_time: impl FnMut(u64) -> Duration) -> f64 {
+        share(trace, |key| self.hits(key, 1, &mut load_time))
+    }
+
+    fn hit_ratio(&self, trace: &[u64]) -> f64 {
+        self.timed_hit_ratio(trace, |_| MILLISECOND)
+    }
+
+    fn held(&self, keys: Range<u64>) -> usize {
+        keys.filter(|key| self.cache.get(key).is_some()).count()
+    }
+}
+
+fn share(trace: &[u64], mut counts: impl FnMut(u64) -> bool) -> f64 {
+    trace.iter().filter(|&&key| counts(key)).count() as f64 / trace.len() as f64
+}
+
+/// Key k of 20,000 is asked for about 1/k as often as the first.
+fn zipf(requests: usize) -> Vec<u64> {
+    let mut rng = Rng::with_seed(1);
+    let key = |_| 20_000f64.powf(rng.f64()) as u64;
+    (0..requests).map(key).collect()
+}
+
+fn laps(keys: Range<u64>, laps: usize) -> Vec<u64> {
+    (0..laps).flat_map(|_| keys.clone()).collect()
+}
+
+/// Each key is asked for twice, some 100 new keys apart, so an LRU would hit half the time.
+fn recency(keys: Range<u64>) -> Vec<u64> {
+    keys.flat_map(|key| [key + 100, key]).collect()
+}
+
+#[test]
+fn popular_keys_outlast_a_scan() {
+    let bench = Bench::new(CAPACITY);
+    bench.hit_ratio(&laps(10_000..12_000, 1));
+    bench.hit_ratio(&laps(0..300, 10));
+    bench.hit_ratio(&laps(20_000..40_000, 1));
+    // A few may have lived in the window until the scan. An LRU would keep none.
+    let held = bench.held(0..300);
+    assert!(held >= 240, "{held}");
+}
+
+#[test]
+fn skewed_traffic_hits_nearly_as_often_as_the_most_popular_keys_would() {
+    let trace = zipf(60_000);
+    let best = share(&trace, |key| key <= CAPACITY);
+    let ratio = Bench::new(CAPACITY).hit_ratio(&trace);
+    // An LRU is 0.10 short.
+    assert!(ratio > best - 0.05, "{ratio} of {best}");
+}
+
+#[test]
+fn a_loop_longer_than_the_cache_keeps_a_cacheful() {
+    for length in [600, 1_000, 5_000] {
+        let bench = Bench::new(CAPACITY);
+        bench.hit_ratio(&laps(0..length, 10));
+        let hits_per_lap = bench.hit_ratio(&laps(0..length, 5)) * length as f64;
+        assert!(hits_per_lap > 430.0, "{hits_per_lap} in a loop of {length}");
+    }
+}
+
+#[test]
+fn the_hit_ratio_recovers_each_time_the_workload_changes_and_never_decays() {
+    let bench = Bench::new(CAPACITY);
+    for round in 0..4 {
+        let first = round * 100_000;
+        bench.hit_ratio(&recency(first..first + 3_000));
+        let ratio = bench.hit_ratio(&recency(first + 3_000..first + 6_000));
+        assert!(ratio > 0.47, "recency, round {round}: {ratio} of 0.5");
+
+        let keys = first + 50_000..first + 50_625;
+        bench.hit_ratio(&laps(keys.clone(), 25));
+        let ratio = bench.hit_ratio(&laps(keys, 5));
+        assert!(ratio > 0.72, "loop, round {round}: {ratio} of 0.8");
+    }
+}
+
+#[test]
+fn dear_entries_are_kept_whatever_the_unit_of_time() {
+    let mut rng = Rng::with_seed(2);
+    let trace: Vec<u64> = (0..20_000).map(|_| rng.u64(..4_000)).collect();
+    for unit in [Duration::from_micros(1), Duration::from_secs(1)] {
+        let bench = Bench::new(CAPACITY);
+        bench.timed_hit_ratio(&trace, |key| if key < 200 { unit * 100 } else { unit });
+        // By chance alone, 25 would be.
+        assert!(bench.held(0..200) >= 185, "{unit:?}");
+    }
+}
+
+#[test]
+fn dear_entries_that_nobody_reads_leave_in_the_end() {
+    let bench = Bench::new(CAPACITY);
+    let load_time = |key| MILLISECOND * if (1_000..1_400).contains(&key) { 20 } else { 1 };
+    bench.timed_hit_ratio(&laps(0..1_400, 1), load_time);
+    assert!(bench.held(1_000..1_400) > 300);
+    for phase in 1..=40 {
+        let keys = phase * 10_000..phase * 10_000 + 400;
+        bench.timed_hit_ratio(&laps(keys, 5), load_time);
+    }
+    let held = bench.held(1_000..1_400);
+    assert!(held < 20, "{held}");
+}
+
+#[test]
+fn timing_noise_does_not_lower_the_hit_ratio() {
+    type Noise = fn(&mut Rng) -> u64;
+    let noises: [(&str, Noise); 5] = [
+        ("3x spread", |rng| rng.u64(1_000_000..3_000_000)),
+        ("100x spread", |rng| 10f64.powf(4.0 + 2.0 * rng.f64()) as u64),
+        ("1% outliers", |rng| 50_000 * if rng.u32(..100) == 0 { 100 } else { 1 }),
+        ("10% outliers", |rng| 50_000 * if rng.u32(..10) == 0 { 100 } else { 1 }),
+        ("under a microsecond", |rng| rng.u64(..1_000)),
+    ];
+    let trace = zipf(60_000);
+    let quiet = Bench::new(CAPACITY).hit_ratio(&trace);
+    for (name, nanos) in noises {
+        let mut rng = Rng::with_seed(3);
+        let load_time = |_| Duration::from_nanos(nanos(&mut rng));
+        let noisy = Bench::new(CAPACITY).timed_hit_ratio(&trace, load_time);
+        assert!(noisy > quiet - 0.007, "{name}: {noisy} against {quiet}");
+    }
+}
+
+#[test]
+fn inserted_values_count_as_typical_among_loaded_ones() {
+    let bench = Bench::new(CAPACITY);
+    let mut rng = Rng::with_seed(4);
+    for key in (0..30_000).map(|_| rng.u64(..2_000)) {
+        if key < 1_000 {
+            bench.hits(key, 1, |_| Duration::from_secs(1));
+        } else if bench.cache.get(&key).is_none() {
+            bench.cache.insert(key, 1);
+        }
+    }
+    assert!((180..320).contains(&bench.held(0..1_000)));
+}
+
+#[test]
+fn load_time_is_weighed_against_weight() {
+    let held_of_heavy_and_light = |heavy_load_time| {
+        let bench = Bench::new(5_000);
+        let mut rng = Rng::with_seed(5);
+        for key in (0..30_000).map(|_| rng.u64(..2_000)) {
+            match key {
+                ..1_000 => bench.hits(key, 50, |_| heavy_load_time),
+                _ => bench.hits(key, 1, |_| MILLISECOND),
+            };
+        }
+        (bench.held(0..1_000), bench.held(1_000..2_000))
+    };
+    let (heavy, light) = held_of_heavy_and_light(MILLISECOND);
+    assert!(light > 5 * heavy, "equally slow: {heavy} and {light}");
+    let (heavy, light) = held_of_heavy_and_light(MILLISECOND * 50);
+    assert!(light < 2 * heavy, "slow by weight: {heavy} and {light}");
+}
+
+#[test]
+fn the_newest_entry_is_never_its_own_victim() {
+    for capacity in [1, 2, 3, 50] {
+        let bench = Bench::new(capacity);
+        for key in zipf(3_000) {
+            bench.hits(key, 1, |key| MILLISECOND * if key % 3 == 0 { 500 } else { 1 });
+            assert_eq!(bench.held(key..key + 1), 1, "capacity {capacity}");
+        }
+    }
+}
+
+#[test]
+fn threads_that_take_turns_hit_about_as_often_as_one() {
+    let trace = zipf(40_000);
+    let alone = Bench::new(CAPACITY).hit_ratio(&trace);
+    for threads in [2, 8] {
+        let bench = &Bench::new(CAPACITY);
+        let (report, reports) = mpsc::channel();
+        let ratios: Vec<f64> = thread::scope(|scope| {
+            let spawn_worker = |_| {
+                let (assign, turns) = mpsc::channel::<&[u64]>();
+                let report = report.clone();
+                scope.spawn(move || turns.iter().try_for_each(|t| report.send(bench.hit_ratio(t))));
+                assign
+            };
+            let workers: Vec<_> = (0..threads).map(spawn_worker).collect();
+            let take_turn = |(turn, worker): (_, &mpsc::Sender<_>)| {
+                worker.send(turn).unwrap();
+                reports.recv_timeout(Duration::from_secs(60)).unwrap()
+            };
+            trace.chunks(40).zip(workers.iter().cycle()).map(take_turn).collect()
+        });
+        let shared = ratios.iter().sum::<f64>() / ratios.len() as f64;
+        assert!(shared > alone - 0.03, "{threads} threads: {shared} against {alone}");
+    }
+}
