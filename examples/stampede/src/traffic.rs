@@ -8,7 +8,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::time::timeout_at;
 
@@ -55,14 +54,13 @@ impl Schedule {
     {
         let start = Instant::now();
         let deadline = start + self.length + self.grace;
-        let runtime = Handle::current();
         let (sender, mut tasks) = mpsc::unbounded_channel();
         // A thread keeps the pace, because tokio's timers round up to a millisecond.
-        thread::spawn(move || {
+        tokio::task::spawn_blocking(move || {
             let arrivals = (0..).map(|n| Duration::from_secs(n) / self.rate);
             for (n, due) in arrivals.take_while(|due| *due < self.length).enumerate() {
                 thread::sleep(due.saturating_sub(start.elapsed()));
-                let task = runtime.spawn(observe(serve(n), start, due, deadline));
+                let task = tokio::spawn(observe(serve(n), start, due, deadline));
                 if sender.send(task).is_err() {
                     break;
                 }
