@@ -32,11 +32,9 @@ impl Totals {
             // Counts are slow; half the pool stays free for rows and writes.
             .max_concurrent_loads(database::CONNECTIONS / 2)
             .max_queued_loads(100)
-            .on_load_error(|filter, error| {
-                match error.loader_error().and_then(|cause| cause.downcast_ref::<anyhow::Error>()) {
-                    Some(cause) => eprintln!("cannot count {filter:?}: {cause:#}"),
-                    None => eprintln!("cannot count {filter:?}: {error:?}"),
-                }
+            .on_load_error(|filter, error| match error.downcast_ref::<anyhow::Error>() {
+                Some(cause) => eprintln!("cannot count {filter:?}: {cause:#}"),
+                None => eprintln!("cannot count {filter:?}: {error}"),
             })
             .build_loading(move |filter: Filter| {
                 let db = source.clone();
