@@ -76,3 +76,6 @@ pub use store::{Compute, RemovalCause};
 #[cfg(all(doctest, feature = "tokio"))]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+#[cfg(herdless_steps)]
+#[doc(hidden)]
+pub use sync::stepped;

@@ -1,14 +1,31 @@
-//! The one place where loom's types replace the real ones.
+//! The one place where a check's types replace the real ones: loom's under `cfg(loom)`, and ones
+//! that report each atomic step under `cfg(herdless_steps)`. See `docs/models.md`.
 
 #[cfg(loom)]
 mod modelled;
 #[cfg(not(loom))]
+#[cfg_attr(herdless_steps, allow(unused_imports))]
 mod native;
+#[cfg(herdless_steps)]
+pub mod stepped;
+#[cfg(any(loom, herdless_steps))]
+mod watched;
+
+#[cfg(loom)]
+use modelled as watch;
+#[cfg(herdless_steps)]
+use stepped as watch;
 
 #[cfg(loom)]
 pub(crate) use modelled::*;
 #[cfg(not(loom))]
 pub(crate) use native::*;
+#[cfg(any(loom, herdless_steps))]
+#[allow(unused_imports)]
+pub(crate) use watched::{
+    AtomicBool, AtomicI32, AtomicI64, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64,
+    AtomicUsize, Mutex, MutexGuard,
+};
 
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 

@@ -1,15 +1,84 @@
 //! The primitives of a loom build.
 
+use std::cell::Cell;
 use std::pin::Pin;
+use std::sync::atomic::Ordering;
 
-pub(crate) use crossbeam_epoch::{is_pinned, pin};
+use crossbeam_epoch::{Collector, Guard, LocalHandle};
+use loom::sync::Condvar;
+
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::hint::spin_loop;
-pub(crate) use loom::sync::atomic::{
-    AtomicBool, AtomicI32, AtomicI64, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, fence,
-};
-pub(crate) use loom::sync::{Arc, Mutex, MutexGuard};
+pub(crate) use loom::sync::Arc;
+pub(super) use loom::sync::atomic as raw;
+pub(crate) use loom::sync::atomic::fence;
 pub(crate) use loom::thread::yield_now;
+
+use super::SeqCst;
+
+/// The thread that sets a model up, and three that race.
+const THREADS: usize = 4;
+
+loom::lazy_static! {
+    static ref NEXT_INDEX: Cell<usize> = Cell::new(0);
+    /// Registered by the first pin, before any race: the collector's list of threads would
+    /// multiply each model's executions, and is not ours to check.
+    static ref HANDLES: [LocalHandle; THREADS] = {
+        let collector = Collector::new();
+        let handles = std::array::from_fn(|_| collector.register());
+        // A handle's first pin collects.
+        handles.iter().for_each(|handle: &LocalHandle| drop(handle.pin()));
+        handles
+    };
+}
+
+loom::thread_local! {
+    static INDEX: usize = NEXT_INDEX.replace(NEXT_INDEX.get() + 1);
+    static HAS_SEQ_CST_WRITE: Cell<bool> = Cell::new(false);
+}
+
+pub(crate) fn pin() -> Guard {
+    HANDLES[thread_index()].pin()
+}
+
+pub(crate) fn is_pinned() -> bool {
+    HANDLES[thread_index()].is_pinned()
+}
+
+/// Makes up for two gaps in loom.
+///
+/// Loom remembers only an atomic's last access, so a load and then a CAS on one thread hide their
+/// race with another thread's load, and one order is never tried. Each load therefore touches a
+/// token, which the next write touches too. A `Condvar` without waiters orders no memory.
+///
+/// Loom also takes SeqCst accesses for AcqRel. What they add is that a load cannot pass an earlier
+/// write if both are SeqCst, so a fence goes between those.
+#[derive(Default)]
+pub(super) struct Watch {
+    last_loads: std::sync::Mutex<[Option<Condvar>; THREADS]>,
+}
+
+impl Watch {
+    pub fn before_load<A>(&self, _: &A, order: Ordering) {
+        if let racer @ 1.. = thread_index() {
+            let token = Condvar::new();
+            token.notify_one();
+            self.last_loads.lock().unwrap()[racer] = Some(token);
+        }
+        if order == SeqCst && HAS_SEQ_CST_WRITE.with(Cell::take) {
+            fence(SeqCst);
+        }
+    }
+
+    pub fn before_write<A>(&self, _: &A, order: Ordering) {
+        let mut tokens = std::mem::take(&mut *self.last_loads.lock().unwrap());
+        tokens[thread_index()] = None;
+        tokens.iter().flatten().for_each(Condvar::notify_one);
+        if order == SeqCst {
+            HAS_SEQ_CST_WRITE.with(|has_write| has_write.set(true));
+        }
+    }
+}
 
 /// Loom's macro does not take a `const` block.
 macro_rules! modelled_thread_local {
@@ -27,8 +96,10 @@ impl<T> ArcSwap<T> {
         Self(std::sync::Mutex::new(value.into()))
     }
 
-    pub(crate) fn load(&self) -> std::sync::Arc<T> {
-        self.0.lock().unwrap().clone()
+    /// The box stands for arc-swap's guard.
+    #[allow(clippy::redundant_allocation)]
+    pub(crate) fn load(&self) -> Box<std::sync::Arc<T>> {
+        Box::new(self.0.lock().unwrap().clone())
     }
 
     pub(crate) fn rcu(&self, change: impl FnOnce(&std::sync::Arc<T>) -> T) {
@@ -47,14 +118,6 @@ pub(crate) fn block_on<F: Future>(future: Pin<&mut F>) -> F::Output {
 }
 
 pub(crate) fn thread_index() -> usize {
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-    loom::lazy_static! {
-        static ref NEXT: AtomicUsize = AtomicUsize::new(0);
-    }
-    loom::thread_local! {
-        static INDEX: usize = NEXT.fetch_add(1, Relaxed);
-    }
     INDEX.with(|index| *index)
 }
 

@@ -15,7 +15,7 @@ use super::pending::Pending;
 use crate::sync::{Acquire, Arc, AtomicU64, Release, contain_panic, thread_local};
 
 /// Items are handed to the epoch collector in batches of at most this many.
-const BATCH: u64 = if cfg!(loom) { 1 } else { 64 };
+const BATCH: u64 = 64;
 
 /// A backlog this long means that a pinned thread is waiting for a core.
 const CONGESTED: u64 = 64 * BATCH;
@@ -73,7 +73,8 @@ impl<K, V, P> Default for Bin<K, V, P> {
             freed: 0,
             sealed: 0,
             safe,
-            room: 1,
+            // Running the collector multiplies a model's executions, so only some models do.
+            room: if cfg!(loom) { BATCH } else { 1 },
             least_weight: 1,
             blanks: Vec::new(),
         }

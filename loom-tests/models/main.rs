@@ -1,0 +1,14 @@
+//! Loom models of the shipped code, through its public API. Run them with `cargo loom`.
+
+#![cfg(loom)]
+
+mod fixtures;
+mod harness;
+
+mod eviction;
+mod expiry;
+mod inserts;
+mod invalidation;
+mod loads;
+mod reads;
+mod resize;

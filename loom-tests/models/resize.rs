@@ -1,0 +1,60 @@
+//! Reads and writes against a shard's rebuild.
+
+use crate::fixtures::*;
+use crate::harness::{check, check_with, race};
+
+const NEIGHBOUR: Key = OTHERS[0];
+const NEWCOMER: Key = OTHERS[1];
+
+/// Races `work` with the insert that makes a full shard grow. Returns what else the cache holds.
+fn against_growth<R: 'static>(work: fn(&Cache) -> R) -> (R, Vec<(Key, u32)>) {
+    let cache = roomy(&[KEY, NEIGHBOUR]);
+    let (result, ()) = race(&cache, work, |cache| put(cache, NEWCOMER, NEW));
+    let (bystanders, rest): (Vec<_>, _) =
+        audited(&cache).into_iter().partition(|(key, _)| [NEIGHBOUR, NEWCOMER].contains(key));
+    assert_eq!(bystanders, [(NEIGHBOUR, OLD), (NEWCOMER, NEW)]);
+    (result, rest)
+}
+
+#[test]
+fn a_read_finds_its_key_throughout() {
+    check(|| assert_eq!(against_growth(|cache| get(cache, KEY)).0, Some(OLD)));
+}
+
+#[test]
+fn a_replace_is_not_lost() {
+    check(|| assert_eq!(against_growth(|cache| put(cache, KEY, NEW)).1, [(KEY, NEW)]));
+}
+
+#[test]
+fn a_removed_key_does_not_come_back() {
+    check(|| assert_eq!(against_growth(|cache| cache.invalidate(&KEY)).1, []));
+}
+
+#[test]
+fn two_rebuilders_both_store_their_key() {
+    check_with(1, || {
+        let (_, rest) = against_growth(|cache| put(cache, OTHERS[2], NEW));
+        assert_eq!(rest, [(KEY, OLD), (OTHERS[2], NEW)]);
+    });
+}
+
+#[test]
+fn an_insert_survives_a_shrink() {
+    check(|| {
+        let cache = roomy(&[NEIGHBOUR]);
+        cache.invalidate(&NEIGHBOUR);
+        race(&cache, |cache| put(cache, KEY, NEW), |cache| cache.invalidate_if(|_, _| false));
+        assert_eq!(audited(&cache), [(KEY, NEW)]);
+    });
+}
+
+#[test]
+fn a_commit_finds_its_slot() {
+    check(|| {
+        let cache = roomy(&[NEIGHBOUR]);
+        let leader = Call::start(&cache, Ok(LOADED));
+        race(&cache, |_| leader.finish().unwrap(), |cache| put(cache, NEWCOMER, NEW));
+        assert_eq!(audited(&cache), [(KEY, LOADED), (NEIGHBOUR, OLD), (NEWCOMER, NEW)]);
+    });
+}
