@@ -29,7 +29,7 @@ const MEASURES: [Measure; 2] = [
     Measure {
         label: "total load time (s)",
         value: |outcome| outcome.load_time.as_secs_f64(),
-        legend: SeriesLabelPosition::UpperRight,
+        legend: SeriesLabelPosition::LowerLeft,
     },
 ];
 

@@ -10,6 +10,7 @@ mod report;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -88,8 +89,8 @@ impl Args {
         };
         if self.costs.is_empty() && !log.has_load_times() {
             eprintln!(
-                "No line has a load time after a {:?}, so each load counts as {:?}",
-                self.separator,
+                "Each whole line is a key, and each load counts as {:?}. \
+                 If lines end in a load time, name the character before it with --separator.",
                 costs::UNSTATED
             );
         }
@@ -121,8 +122,17 @@ impl Args {
     }
 }
 
-fn main() -> Result<()> {
-    let args = Args::parse();
+fn main() -> ExitCode {
+    match run(&Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &Args) -> Result<()> {
     let mut out = io::stdout();
     let mut tables = Vec::new();
     for path in &args.logs {
