@@ -57,6 +57,9 @@ mod loading;
 #[cfg(feature = "redis")]
 mod fleet;
 
+#[cfg(doctest)]
+mod compile_fail;
+
 pub use builder::CacheBuilder;
 pub use cache::{Cache, Entry, Iter, Pinned, WeakCache};
 pub use clock::{Clock, ManualClock};
