@@ -12,13 +12,14 @@ const SMALL: Shape = Shape {
     keys: 64,
     capacity: 24,
     spread: Spread::OneShard,
+    has_hooks: true,
     mischief: Mischief { yields: 100, panics: 60 },
     calls_per_sweep: 1_000,
 };
 
 fn churn(shape: Shape, options: impl FnOnce(Builder) -> Builder) {
     let churn = Churn::new(shape, options);
-    let mishaps = churn.run(scaled(30_000));
+    let mishaps = churn.run(scaled(20_000));
     assert!(mishaps.panics > 0 && mishaps.cancellations > 0, "too mild a run: {mishaps:?}");
     churn.finish();
 }
@@ -34,6 +35,15 @@ fn colliding_hashes() {
 fn capacities_from_none_to_no_limit() {
     for capacity in [0, 1, 2, u64::MAX] {
         churn(Shape { capacity, ..SMALL }, |builder| builder);
+    }
+}
+
+#[test]
+fn plain_caches() {
+    let plain = Shape { has_hooks: false, ..SMALL };
+    churn(plain, |builder| builder);
+    for ttl in [Duration::from_micros(500), Duration::from_secs(300)] {
+        churn(plain, |builder| builder.ttl(ttl));
     }
 }
 

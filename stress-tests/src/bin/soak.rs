@@ -42,6 +42,7 @@ fn main() {
         keys: 16_384,
         capacity: 4_096,
         spread: Spread::Even,
+        has_hooks: true,
         mischief: Mischief { yields: 0, panics: 4 },
         calls_per_sweep: 100_000,
     };

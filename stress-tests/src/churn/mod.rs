@@ -32,6 +32,8 @@ pub struct Shape {
     pub capacity: u64,
     /// How keys fall on the table.
     pub spread: Spread,
+    /// Whether it has `ttl_by`, tags and a listener. Without them, writes take their fastest path.
+    pub has_hooks: bool,
     /// How often user code misbehaves.
     pub mischief: Mischief,
     /// One call in this many works on the whole cache, as `clear` does.
@@ -49,21 +51,10 @@ pub struct Churn {
 impl Churn {
     /// Builds the cache, with whatever `options` adds.
     pub fn new(shape: Shape, options: impl FnOnce(Builder) -> Builder) -> Self {
-        let itself = Arc::new(OnceLock::<WeakCache<Key, Value, Spread>>::new());
-        let listeners = Arc::clone(&itself);
-        let builder = Cache::builder(shape.capacity)
-            .hasher(shape.spread)
-            .ttl_by(|key, _| value::lifetime(key))
-            .tags_by(audit::tag_of)
-            .on_removal(move |key: &Key, value: &Value, _| {
-                value.token.hear_of_removal();
-                misbehave();
-                if key.0.is_multiple_of(16)
-                    && let Some(cache) = listeners.get().and_then(WeakCache::upgrade)
-                {
-                    cache.invalidate(&audit::unaudited_near(key));
-                }
-            });
+        let (builder, itself) =
+            (Cache::builder(shape.capacity).hasher(shape.spread), Arc::default());
+        let builder =
+            if shape.has_hooks { with_hooks(builder, Arc::clone(&itself)) } else { builder };
         let cache = options(builder).build().expect("the settings are sound");
         itself.get_or_init(|| cache.downgrade());
         let ledgers = (0..shape.threads).map(|_| Ledger::default()).collect();
@@ -105,4 +96,17 @@ impl Churn {
         drop(cache);
         assert_eq!(live(), 0, "promise 7: values outlived the cache");
     }
+}
+
+fn with_hooks(builder: Builder, itself: Arc<OnceLock<WeakCache<Key, Value, Spread>>>) -> Builder {
+    let listener = move |key: &Key, value: &Value, _| {
+        value.token.hear_of_removal();
+        misbehave();
+        if key.0.is_multiple_of(16)
+            && let Some(cache) = itself.get().and_then(WeakCache::upgrade)
+        {
+            cache.invalidate(&audit::unaudited_near(key));
+        }
+    };
+    builder.ttl_by(|key, _| value::lifetime(key)).tags_by(audit::tag_of).on_removal(listener)
 }

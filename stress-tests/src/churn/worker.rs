@@ -110,12 +110,12 @@ impl<'a> Worker<'a> {
     }
 
     fn load(&mut self, key: &Key, floor: Versions) {
-        let Churn { cache, audit, .. } = self.churn;
+        let Churn { shape, cache, audit, .. } = self.churn;
         let start = || (audit.enter_loader(key, floor), audit.started(key));
         let finish = |versions| {
             (0..4).for_each(|_| misbehave());
-            let value = || self.value(key, versions, Instant::now().checked_add(lifetime(key)));
-            perhaps_fail(value, ())
+            let expired_by = Instant::now().checked_add(lifetime(key)).filter(|_| shape.has_hooks);
+            perhaps_fail(|| self.value(key, versions, expired_by), ())
         };
         let result = match fastrand::bool() {
             true => Some(cache.get_or_load_entry(key, || {
@@ -139,7 +139,7 @@ impl<'a> Worker<'a> {
     fn sweep(&self) {
         let Churn { shape, cache, audit, .. } = self.churn;
         let tag = fastrand::u32(..Key::TAGS);
-        match fastrand::u8(..16) {
+        match fastrand::u8(..if shape.has_hooks { 16 } else { 8 }) {
             0 => audit.sweep(None, || cache.clear()),
             1..3 => audit.sweep(Some(tag), || {
                 cache.invalidate_if(|key, _| {
