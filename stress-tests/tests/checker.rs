@@ -76,6 +76,12 @@ fn promise_2_a_value_past_its_ttl() {
 }
 
 #[test]
+fn a_miss_on_a_value_that_was_replaced_in_time() {
+    let before = [(Write(Some(1)), 1, 2), (Swap(Some(1), Some(2)), 9, 10), (Obtain(2), 105, 106)];
+    assert_tells_apart(EXPIRING, &before, (Read(None), 8, 102), (Read(None), 11, 102));
+}
+
+#[test]
 fn promise_3_an_invalidated_value() {
     for void in [Write(None), Write(Some(2)), Sweep, SweepOdd] {
         let before = [(Write(Some(1)), 1, 2), (void, 3, 6)];

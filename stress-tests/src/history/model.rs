@@ -31,10 +31,8 @@ impl State {
     ///
     /// A sweep is not atomic: besides all that came before it, it may void what it overlaps.
     pub fn after(self, event: Event, met_sweep: bool, rules: Rules) -> impl Iterator<Item = Self> {
-        let may_lose_value = self.value.is_some_and(|value| {
-            let may_have_expired = rules.ttl.is_some_and(|ttl| event.end >= value.earliest + ttl);
-            rules.evicts || may_have_expired || value.met_sweep || met_sweep
-        });
+        let may_lose_value = self.may_expire_during(event, rules)
+            || self.value.is_some_and(|value| rules.evicts || value.met_sweep || met_sweep);
         let may_lose_load = self.load.is_some_and(|load| load.met_sweep);
         let before = [
             (may_lose_value && may_lose_load).then(Self::default),
@@ -43,6 +41,10 @@ impl State {
             Some(self),
         ];
         before.into_iter().flatten().filter_map(move |state| state.step(event, met_sweep, rules))
+    }
+
+    fn may_expire_during(self, event: Event, rules: Rules) -> bool {
+        self.value.zip(rules.ttl).is_some_and(|(value, ttl)| event.end >= value.earliest + ttl)
     }
 
     fn step(self, event: Event, met_sweep: bool, rules: Rules) -> Option<Self> {
@@ -56,6 +58,8 @@ impl State {
             .map(|value| value.id);
         let load = self.load.map(|load| load.id);
         match event.op {
+            // A read finds a value and then checks the time, by when others may have replaced it.
+            Op::Read(None) if self.may_expire_during(event, rules) => Some(self),
             Op::Read(seen) => (seen == visible).then_some(self),
             Op::Write(new) => Some(written(new)),
             Op::Swap(seen, new) => (seen == visible).then(|| written(new)),
