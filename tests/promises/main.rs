@@ -1,0 +1,13 @@
+//! The promises, calls and options, through the public API.
+//!
+//! Promises 4, 6 and 7 need the process to themselves, and are in `tests/isolated`.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod promise_1_one_load;
+mod promise_2_never_past_the_ttl;
+mod promise_3_invalidation_wins;
+mod promise_5_failures_stay_small;
+mod promise_8_user_code_is_safe;
+mod promise_9_bad_settings_fail_at_build;
