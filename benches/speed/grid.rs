@@ -70,7 +70,8 @@ fn rows() -> Vec<Row> {
         row(feature("tagged_get", Call::Get, TAGGED, &[HERDLESS]), in_cpu_cache),
         row(feature("loading_get", Call::GetOrLoadAsync, LOADING, &[HERDLESS]), in_cpu_cache),
         row(feature("get_many", Call::Batch, LOADING, &[HERDLESS]), typical),
-        // Other cache types go here, each with a module like `loading` and a row in `TARGETS`.
+        #[cfg(feature = "fleet")]
+        row(feature("fleet_get", Call::GetOrLoadAsync, crate::fleet::FLEET, &[LOADING]), in_cpu_cache),
         row(on("mixed5", Call::Mixed(5)), |_, pattern| pattern == Zipf),
         deep(with_ceilings("mixed25", Call::Mixed(25)), all),
         deep(on("insert", Call::Insert), all),

@@ -12,7 +12,7 @@ use crate::ours::builder;
 pub const LOADING: Contender = Contender { name: "herdless_loading", build };
 
 /// Would run the loads. Hits are polled on the measuring threads.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a tokio runtime"));
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a tokio runtime"));
 
 struct Loading(LoadingCache<u64, u64, Infallible>);
 

@@ -1,5 +1,7 @@
 //! Throughput and latency of herdless beside its peers. See `benches/README.md`.
 
+#[cfg(feature = "fleet")]
+mod fleet;
 mod grid;
 mod loading;
 #[path = "../ours.rs"]

@@ -109,10 +109,14 @@ impl Server {
         self.run_with::<(String, String)>("CONFIG GET", name).1
     }
 
+    /// One field of the server's `INFO`.
+    pub fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
+        self.run::<redis::InfoDict>("INFO all").get(field)
+    }
+
     /// How often the server has run this command (in lower case), inside scripts too.
     pub fn calls(&self, command: &str) -> u64 {
-        let stats: redis::InfoDict = self.run("INFO commandstats");
-        let line: String = stats.get(&format!("cmdstat_{command}")).unwrap_or_default();
+        let line: String = self.info(&format!("cmdstat_{command}")).unwrap_or_default();
         line.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse().expect("a count"))
     }
 }

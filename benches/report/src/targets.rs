@@ -29,6 +29,7 @@ pub(crate) const TARGETS: &[Target] = &[
     target("Hits with no TTL, against plain quick_cache", 1.3, &["get_no_ttl"]),
     target("p99.9 of reads under 25% writes, oversubscribed", 2.0, &["latency_mixed25"]),
     target("`LoadingCache::get` hit, against `get_or_load_async`", 1.0 / 1.15, &["loading_get"]),
+    target("`FleetCache::get` hit, against `LoadingCache::get`", 1.0 / 1.1, &["fleet_get"]),
 ];
 
 impl Target {

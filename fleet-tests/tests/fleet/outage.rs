@@ -152,7 +152,7 @@ async fn a_full_server_still_answers_and_invalidates() {
 async fn eviction_costs_only_loads() {
     let (server, backend) = (server(), Backend::default());
     let (first, second) = (backend.node(&server.url()).await, backend.node(&server.url()).await);
-    let used: u64 = server.run::<redis::InfoDict>("INFO memory").get("used_memory").unwrap();
+    let used: u64 = server.info("used_memory").unwrap();
     server.run_with::<()>("CONFIG SET maxmemory-policy allkeys-random maxmemory", used + 400_000);
     let rows: Vec<_> = (0..1500).map(|row| format!("table{}/{row:0200}", row % 50)).collect();
     for value in 1..=2 {
@@ -165,7 +165,7 @@ async fn eviction_costs_only_loads() {
         }
         eventually_reads(&first, &rows[49], value).await;
     }
-    let evicted: u64 = server.run::<redis::InfoDict>("INFO stats").get("evicted_keys").unwrap();
+    let evicted: u64 = server.info("evicted_keys").unwrap();
     assert!(evicted > 100, "only {evicted} keys were evicted");
 }
 
