@@ -82,3 +82,8 @@ struct Guide;
 #[cfg(herdless_steps)]
 #[doc(hidden)]
 pub use sync::stepped;
+
+
+#[cfg(all(doctest, feature = "redis"))]
+#[doc = include_str!("../docs/fleet.md")]
+struct FleetManual;

@@ -1,9 +1,8 @@
 //! A three-node Redis Cluster.
 
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::io;
 
-use crate::server::{STARTUP_LIMIT, Server};
+use crate::server::{Server, wait_until};
 
 const SLOT_RANGES: [(u16, u16); 3] = [(0, 5460), (5461, 10_922), (10_923, 16_383)];
 const OPTIONS: [&str; 6] = [
@@ -33,26 +32,33 @@ impl Cluster {
             let node = Server::start(&[&OPTIONS, options].concat())?;
             node.run_with::<()>("CLUSTER ADDSLOTSRANGE", slots);
             node.run_with::<()>("CLUSTER SET-CONFIG-EPOCH", nodes.len() + 1);
-            for other in &nodes {
-                node.run_with::<()>(
-                    "CLUSTER MEET 127.0.0.1",
-                    (other.port(), other.setting("cluster-port")),
-                );
-            }
+            introduce(&node, &nodes);
             nodes.push(node);
         }
         let ready = |node: &Server| {
             let info: String = node.run("CLUSTER INFO");
             info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
         };
-        let started = Instant::now();
-        while !nodes.iter().all(ready) {
-            if started.elapsed() > STARTUP_LIMIT {
-                return Err(io::Error::other("the cluster did not form"));
-            }
-            thread::sleep(Duration::from_millis(50));
-        }
+        wait_until("the cluster did not form", || nodes.iter().all(ready))?;
         Ok(Self { nodes })
+    }
+
+    /// Kills a node, and has a new, empty replica of it take its place.
+    ///
+    /// # Errors
+    ///
+    /// As [`Cluster::start`].
+    pub fn fail_over(&mut self, node: usize) -> io::Result<()> {
+        let replica = Server::start(&OPTIONS)?;
+        introduce(&replica, &self.nodes);
+        let slots_known =
+            || replica.run::<String>("CLUSTER INFO").contains("cluster_slots_ok:16384");
+        wait_until("the replica did not join", slots_known)?;
+        replica.run_with::<()>("CLUSTER REPLICATE", self.id(node));
+        self.nodes[node].stop();
+        replica.run::<()>("CLUSTER FAILOVER TAKEOVER");
+        self.nodes[node] = replica;
+        Ok(())
     }
 
     /// The slot of `key`, and the index of the node that owned it at the start.
@@ -82,5 +88,12 @@ impl Cluster {
 
     fn id(&self, node: usize) -> String {
         self.nodes[node].run("CLUSTER MYID")
+    }
+}
+
+fn introduce(newcomer: &Server, others: &[Server]) {
+    for other in others {
+        let ports = (other.port(), other.setting("cluster-port"));
+        newcomer.run_with::<()>("CLUSTER MEET 127.0.0.1", ports);
     }
 }

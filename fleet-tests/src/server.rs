@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 /// Runs the server until the shell's input closes, as it does however this process ends.
 const SUPERVISOR: &str = r#""$@" & read _; kill -9 $!; wait"#;
-pub(crate) const STARTUP_LIMIT: Duration = Duration::from_secs(30);
+const STARTUP_LIMIT: Duration = Duration::from_secs(30);
 
 /// A server with a port and a folder of its own. Dropping it stops it.
 pub struct Server {
@@ -72,17 +72,9 @@ impl Server {
         let output = fs::File::create(&log)?;
         self.supervisor = Some(command.stdout(output.try_clone()?).stderr(output).spawn()?);
 
-        let started = Instant::now();
-        loop {
-            let log = fs::read_to_string(&log)?;
-            if log.contains("Ready to accept connections") {
-                return Ok(());
-            }
-            if started.elapsed() > STARTUP_LIMIT {
-                return Err(io::Error::other(format!("the server did not start:\n{log}")));
-            }
-            thread::sleep(Duration::from_millis(10));
-        }
+        let said = || fs::read_to_string(&log).unwrap_or_default();
+        wait_until("the server did not start", || said().contains("Ready to accept connections"))
+            .map_err(|error| io::Error::other(format!("{error}:\n{}", said())))
     }
 
     /// A blocking connection. Panics if the server is down.
@@ -125,6 +117,17 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+pub(crate) fn wait_until(or_else: &str, is_ready: impl Fn() -> bool) -> io::Result<()> {
+    let started = Instant::now();
+    while !is_ready() {
+        if started.elapsed() > STARTUP_LIMIT {
+            return Err(io::Error::other(or_else));
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
 }
 
 fn installed_program() -> io::Result<String> {

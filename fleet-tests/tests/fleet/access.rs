@@ -14,7 +14,7 @@ use crate::support::*;
 const LOGIN: &str = "app:s3cr3t%2F%40%23";
 /// The access rules in docs/fleet.md.
 const USER: &str = "ACL SETUSER app on >s3cr3t/@# ~herdless:* &herdless:* -@all +hello +ping +select \
-    +info +cluster|slots +asking +ssubscribe +spublish +eval +evalsha +time +exists +del +get +set \
+    +info +cluster|slots +asking +ssubscribe +spublish +eval +evalsha +time +del +get +set \
     +hget +hmget +hset +hdel +pttl +pexpire";
 
 fn assert_discreet(shown: &impl Debug) {
@@ -113,6 +113,14 @@ async fn a_user_without_dangerous_commands_will_do() {
     let server = server();
     server.run::<()>("ACL SETUSER app on >s3cr3t/@# ~* &* +@all -@dangerous");
     assert_usable(patient(&server.url().replace("//", &format!("//{LOGIN}@")))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_is_refused() {
+    let primary = server();
+    let replica = server_with(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    let error = patient(&replica.url()).connect().await.unwrap_err();
+    assert!(error.to_string().contains("read only replica"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -107,3 +107,20 @@ async fn losing_the_shard_in_the_url_spares_the_others() {
     cluster.nodes[seed].restart().unwrap();
     eventually_async("the shard is back in use", async || first.clear().await.is_ok()).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nodes_follow_a_failover_of_the_channels_shard() {
+    let (mut cluster, backend) = (cluster(), Backend::default());
+    let owner = cluster.locate(CHANNEL).1;
+    let url = cluster.nodes[owner].url();
+    let writer = backend.custom_node(hasty(&url), builder()).await;
+    let reader = backend.custom_node(hasty(&url), builder()).await;
+    cluster.fail_over(owner).unwrap();
+    eventually("it resubscribes", || reader.fleet_stats().gaps > 0 && reader.is_connected()).await;
+
+    get(&reader, "k").await;
+    backend.set("k", 2);
+    eventually_async("every shard confirms", async || writer.clear().await.is_ok()).await;
+    eventually_reads(&reader, "k", 2).await;
+    eventually_share(&writer, &reader).await;
+}

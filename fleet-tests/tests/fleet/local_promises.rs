@@ -171,3 +171,52 @@ async fn every_call_can_be_spawned() {
     });
     assert_eq!(calls.await.unwrap(), (true, 2, Ok(1), 1));
 }
+
+#[test]
+fn a_node_whose_runtime_has_gone_works_alone() {
+    let (server, backend) = (server(), Backend::default());
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let node = runtime().block_on(backend.node(&server.url()));
+    assert!(!node.is_connected());
+    runtime().block_on(async {
+        assert_eq!(get(&node, "k").await, 1);
+        backend.set("k", 2);
+        assert!(node.invalidate("k").await.is_err());
+        assert_eq!(get(&node, "k").await, 2);
+    });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_panicking_listener_or_weigher_stops_neither_events_nor_other_nodes() {
+    let (server, backend) = (server(), Backend::default());
+    let cache = builder().on_removal(|_, _, _| panic!("the listener panics, as the test asked"));
+    let cache =
+        cache.weigher(|key, _| if key == "heavy" { panic!("so does the weigher") } else { 1 });
+    let touchy = backend.custom_node(patient(&server.url()), cache).await;
+    let other = backend.node(&server.url()).await;
+    for value in 2..4 {
+        // First in a load of its own, then in adopting the other's.
+        assert_eq!(in_time(touchy.get("heavy")).await, Err(LoadError::Panicked));
+        assert_eq!(get(&other, "heavy").await, 1);
+        get(&touchy, "k").await;
+        other.insert("k".to_owned(), value).await.unwrap();
+        eventually_reads(&touchy, "k", value).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn max_concurrent_loads_holds_for_a_cold_start() {
+    let (server, backend) = (server(), Backend::in_mode(Mode::Stall));
+    let node = backend.custom_node(patient(&server.url()), builder().max_concurrent_loads(3)).await;
+    let calls: Vec<_> = keys("orders", 30).iter().map(|key| spawn_get(&node, key)).collect();
+    eventually("all have missed", || node.stats().misses == 30 && backend.loads() >= 3).await;
+    assert_eq!(
+        (backend.loads(), node.fleet_stats().leases),
+        (3, 3),
+        "a queued load holds no lease"
+    );
+    backend.switch(Mode::Answer);
+    for call in calls {
+        assert_eq!(value_of(call).await, 1);
+    }
+}

@@ -119,15 +119,14 @@ async fn a_hit_makes_no_call_and_a_miss_that_redis_answers_makes_one() {
     let first = backend.custom_node(quiet(), builder()).await;
     let second = backend.custom_node(quiet(), builder()).await;
     get(&first, "orders/1").await;
-    eventually("the first health checks are done", || server.calls("del") == 2).await;
+    eventually("the first health checks are done", || server.calls("del") == 4).await;
 
     server.run::<()>("CONFIG RESETSTAT");
     for _ in 0..1000 {
         get(&second, "orders/1").await;
     }
-    let sent =
-        ["evalsha", "eval", "spublish", "del", "exists"].map(|command| server.calls(command));
-    assert_eq!(sent, [1, 0, 0, 0, 0]);
+    let sent = ["evalsha", "eval", "spublish", "del"].map(|command| server.calls(command));
+    assert_eq!(sent, [1, 0, 0, 0]);
     assert_eq!((backend.loads(), second.stats().hits), (1, 999));
 }
 

@@ -7,7 +7,10 @@ use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{
     MultipleNodeRoutingInfo, ResponsePolicy, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr,
 };
-use redis::{Cmd, ConnectionInfo, FromRedisValue, InfoDict, RedisResult, Value, cmd};
+use redis::{
+    Cmd, ConnectionInfo, ErrorKind, FromRedisValue, InfoDict, RedisError, RedisResult,
+    ServerErrorKind, Value, cmd,
+};
 
 use super::endpoint::{Endpoint, Failure, within};
 
@@ -63,9 +66,8 @@ impl Session {
 
     pub(super) async fn check_health(&self, unused_key: &str) -> RedisResult<()> {
         match self {
-            // A write, so that a server which has become a replica fails the check.
             Self::Single { connection, .. } => {
-                cmd("DEL").arg(unused_key).exec_async(&mut connection.clone()).await
+                check_primary(&mut connection.clone(), unused_key).await
             }
             Self::Cluster(cluster) => {
                 let all = (MultipleNodeRoutingInfo::AllMasters, Some(ResponsePolicy::AllSucceeded));
@@ -73,6 +75,19 @@ impl Session {
                 cluster.clone().route_command(cmd("PING"), routing).await.map(drop)
             }
         }
+    }
+}
+
+/// Unlike `PING`, a write fails on a server that has become a replica, or lost the key's slot.
+pub(super) async fn check_primary(
+    connection: &mut MultiplexedConnection,
+    unused_key: &str,
+) -> RedisResult<()> {
+    // A migrating slot's channels stay with the old owner until the end.
+    let migrating = |error: &RedisError| error.kind() == ErrorKind::Server(ServerErrorKind::Ask);
+    match cmd("DEL").arg(unused_key).exec_async(connection).await {
+        Err(error) if !migrating(&error) => Err(error),
+        _ => Ok(()),
     }
 }
 

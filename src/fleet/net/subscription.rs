@@ -6,10 +6,11 @@
 use std::convert::Infallible;
 
 use redis::aio::MultiplexedConnection;
-use redis::{ErrorKind, PushInfo, PushKind, RedisError, RedisResult, ServerErrorKind, Value, cmd};
+use redis::{PushInfo, PushKind, Value, cmd};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::endpoint::{Endpoint, Failure, pause_before_attempt, within};
+use super::session::check_primary;
 
 pub(crate) enum Notice<'a> {
     Message(&'a [u8]),
@@ -30,7 +31,7 @@ impl Subscription {
         let (sender, pushes) = unbounded_channel();
         let (_, connection) = endpoint.open_any(sender).await?;
         let mut this = Self { connection, pushes };
-        match within(patience, check_owner(&mut this.connection, channel)).await {
+        match within(patience, check_primary(&mut this.connection, channel)).await {
             Ok(()) => {}
             Err(failure) => {
                 let (host, port) = redirection(&failure).ok_or(failure)?;
@@ -73,7 +74,7 @@ impl Subscription {
         let heartbeats = async {
             loop {
                 tokio::time::sleep(settings.heartbeat).await;
-                let check = check_owner(&mut self.connection, channel);
+                let check = check_primary(&mut self.connection, channel);
                 if within(settings.patience(), check).await.is_err() {
                     return;
                 }
@@ -94,16 +95,6 @@ impl Subscription {
             () = heartbeats => {}
             () = messages => {}
         }
-    }
-}
-
-/// Unlike `PING`, this fails on a cluster node that has lost the channel's slot or its cluster.
-async fn check_owner(connection: &mut MultiplexedConnection, channel: &str) -> RedisResult<()> {
-    // A migrating slot's channels stay with the old owner until the end.
-    let migrating = |error: &RedisError| error.kind() == ErrorKind::Server(ServerErrorKind::Ask);
-    match cmd("EXISTS").arg(channel).exec_async(connection).await {
-        Err(error) if !migrating(&error) => Err(error),
-        _ => Ok(()),
     }
 }
 
