@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Mutex;
 
 use herdless::{Fleet, FleetCache};
-use herdless_bench_harness::{Adapter, Contender, Setup, Small, Subject, load, subject};
+use herdless_bench_harness::{Adapter, Contender, Setup, Small, Subject, subject};
 use herdless_fleet_tests::Server;
 
 use crate::loading::RUNTIME;
@@ -23,7 +23,8 @@ fn build(setup: &Setup) -> Box<dyn Subject> {
     let _context = RUNTIME.enter();
     let server = Server::start(&[]).unwrap_or_else(|error| panic!("{error}"));
     let fleet = RUNTIME.block_on(Fleet::connect(&server.url(), "bench")).expect("it connects");
-    let loader = |_| async { Ok(load::<Small>()) };
+    // The mark of a stored value.
+    let loader = |_| async { Ok(1) };
     let cache = builder::<Small>(setup).build_fleet(fleet, loader).expect("valid settings");
     subject(InFleet { cache, unloaded: Mutex::default(), server })
 }

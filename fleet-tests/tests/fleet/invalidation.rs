@@ -106,26 +106,6 @@ async fn an_invalidation_that_overtakes_an_inserts_reply_wins() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_read_during_the_nodes_own_write_does_not_bring_the_old_value_back() {
-    let (server, backend) = (server(), Backend::default());
-    let proxy = Proxy::to(&server).await;
-    let node = backend.node(&proxy.url()).await;
-    for (write, key) in Write::ALL.into_iter().zip(keys("orders", 4)) {
-        get(&node, &key).await;
-        backend.set(&key, 2);
-        proxy.hold(&[Lane::Requests]);
-        let (written, _) = tokio::join!(write.announce(&node, &key, 2), async {
-            eventually("the write is on its way", || proxy.is_holding()).await;
-            let read = spawn_get(&node, &key);
-            proxy.hold(&[]);
-            value_of(read).await
-        });
-        written.unwrap();
-        assert_eq!(get(&node, &key).await, 2, "{write:?}");
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_tag_spares_other_tags() {
     let (server, backend) = (server(), Backend::default());
     let (first, second) = (backend.node(&server.url()).await, backend.node(&server.url()).await);

@@ -87,11 +87,13 @@ async fn a_holder_that_lost_its_lease_cannot_overwrite_its_successor() {
     let call = slow.stall(&holder, "k").await;
     proxy.hold(&[Lane::Requests]);
     quick.set("k", 2);
-    assert_eq!(get(&successor, "k").await, 2);
+    let succeeding = quick.stall(&successor, "k").await;
 
     proxy.hold(&[]);
     slow.switch(Mode::Answer);
-    assert_eq!((value_of(call).await, get(&holder, "k").await), (1, 2));
+    assert_eq!((value_of(call).await, holder.get_if_present("k")), (1, None));
+    quick.switch(Mode::Answer);
+    assert_eq!((value_of(succeeding).await, get(&holder, "k").await), (2, 2));
 }
 
 #[tokio::test(flavor = "multi_thread")]
