@@ -5,7 +5,8 @@ use herdless_stress_tests::scaled;
 use herdless_stress_tests::spread::Spread;
 
 /// The strictest case: the cache has no excuse for losing a value.
-const LOSSLESS: Workload = Workload { keys: 2, capacity: u64::MAX, ttl: None, sweeps: false };
+const LOSSLESS: Workload =
+    Workload { keys: 2, capacity: u64::MAX, ttl: None, sweeps: 0, writes: true };
 
 fn has_race(threads: &[Vec<Event>]) -> bool {
     threads[0].iter().any(|ours| threads[1..].iter().flatten().any(|it| it.overlaps(ours)))
@@ -39,17 +40,27 @@ fn growing_tables() {
 
 #[test]
 fn sweeps_of_hot_keys() {
-    assert_explained(Workload { keys: 3, sweeps: true, ..LOSSLESS });
+    assert_explained(Workload { keys: 3, sweeps: 2, ..LOSSLESS });
 }
 
 #[test]
 fn sweeps_of_growing_and_shrinking_tables() {
-    assert_explained(Workload { keys: 24, sweeps: true, ..LOSSLESS });
+    assert_explained(Workload { keys: 24, sweeps: 2, ..LOSSLESS });
 }
 
 #[test]
 fn expiry_and_early_refresh() {
     assert_explained(Workload { keys: 3, ttl: Some(16), ..LOSSLESS });
+}
+
+#[test]
+fn sweeps_during_refreshes() {
+    assert_explained(Workload { keys: 2, ttl: Some(60), sweeps: 6, writes: false, ..LOSSLESS });
+}
+
+#[test]
+fn eviction_during_refreshes() {
+    assert_explained(Workload { keys: 3, capacity: 2, ttl: Some(12), sweeps: 0, writes: false });
 }
 
 #[test]
@@ -59,5 +70,5 @@ fn eviction_from_a_tiny_cache() {
 
 #[test]
 fn everything_at_once() {
-    assert_explained(Workload { keys: 16, capacity: 9, ttl: Some(80), sweeps: true });
+    assert_explained(Workload { keys: 16, capacity: 9, ttl: Some(80), sweeps: 2, writes: true });
 }

@@ -28,8 +28,10 @@ pub struct Workload {
     pub capacity: u64,
     /// In ticks, of which a call takes two or more.
     pub ttl: Option<Tick>,
-    /// Whether to call `clear`, `invalidate_if` and `invalidate_tag`.
-    pub sweeps: bool,
+    /// The percentage of calls that are `clear`, `invalidate_if` or `invalidate_tag`.
+    pub sweeps: u8,
+    /// Whether to write single keys. Without that, values grow old enough to be refreshed.
+    pub writes: bool,
 }
 
 /// What a run saw.
@@ -61,9 +63,9 @@ impl Workload {
         let ticks = Ticks::default();
         let mut builder = Cache::builder(self.capacity).hasher(spread).clock(ticks.clone());
         if let Some(ttl) = self.ttl {
-            builder = builder.ttl(Duration::from_micros(ttl)).jitter(0.0).min_lead(0.2);
+            builder = builder.ttl(Duration::from_micros(ttl)).jitter(0.0).min_lead(0.5);
         }
-        if self.sweeps {
+        if self.sweeps > 0 {
             builder = builder.tags_by(|key: &Key| [key.tag()]);
         }
         let cache = builder.build().expect("the settings are sound");
@@ -79,6 +81,11 @@ impl Workload {
     }
 }
 
+/// Makes it likely that others overtake.
+fn dawdle() {
+    (0..16).for_each(|_| misbehave());
+}
+
 struct Recorder<'a> {
     cache: &'a Cache<Key, Id, Spread>,
     ticks: &'a Ticks,
@@ -91,8 +98,8 @@ impl Recorder<'_> {
         let start = self.ticks.next();
         // No other call starts at this tick. The low bit is for `invalidate_if`.
         let id = 2 * start + fastrand::u64(..2);
-        let op = match fastrand::u8(..100) {
-            0..2 if workload.sweeps => return self.sweep(&key, start),
+        let op = match fastrand::u8(..if workload.writes { 100 } else { 50 }) {
+            _ if fastrand::u8(..100) < workload.sweeps => return self.sweep(&key, start),
             0..32 => return self.load(&key, id, start),
             32..42 => Op::Read(cache.get(&key)),
             42..46 => Op::Read(cache.pin().get(&key).copied()),
@@ -129,14 +136,14 @@ impl Recorder<'_> {
     }
 
     fn sweep(&mut self, tagged: &Key, start: Tick) {
-        let (op, tag) = match fastrand::u8(..4) {
+        let (op, tag) = match fastrand::u8(..5) {
             0 => {
                 self.cache.clear();
                 (Op::Sweep, None)
             }
-            1 => {
+            1..3 => {
                 self.cache.invalidate_if(|_, id| {
-                    misbehave();
+                    dawdle();
                     id % 2 == 1
                 });
                 (Op::SweepOdd, None)
@@ -156,7 +163,7 @@ impl Recorder<'_> {
         let ran = Cell::new(None);
         let loader = || {
             let began = self.ticks.next();
-            (0..8).for_each(|_| misbehave());
+            dawdle();
             ran.set(Some((began, self.ticks.next())));
             perhaps_fail(|| id, id)
         };
