@@ -189,7 +189,7 @@ where
     }
 
     /// For this long after its TTL, serves a value if its reload fails, times out or is refused.
-    /// Failed reloads are then retried at gaps that grow from 250 ms to 4 s. A value that ran out
+    /// Failed reloads are then retried, by one caller while the rest get the old value, at gaps that grow from 250 ms to 4 s. A value that ran out
     /// of [`time_to_idle`](Self::time_to_idle) is never served stale.
     pub fn stale_if_error(mut self, window: Duration) -> Self {
         self.settings.stale_if_error = window;

@@ -8,7 +8,7 @@ use std::pin::pin;
 use super::{Cache, Entry};
 use crate::error::LoadError;
 use crate::key::ToKey;
-use crate::load::{Intent, Request};
+use crate::load::{Intent, Request, out_of_line};
 use crate::sync::block_on;
 use crate::table::{EntryRef, KeyHash, SharedEntry};
 
@@ -37,7 +37,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// # Panics
     ///
     /// If this caller's loader does. Its waiters get [`LoadError::Panicked`].
-    #[inline]
+    #[inline(always)]
     pub fn get_or_load<Q, E>(
         &self,
         key: &Q,
@@ -117,7 +117,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// # Panics
     ///
     /// If the loader does, or if this is called from the same key's loader.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_insert_with<Q>(&self, key: &Q, loader: impl FnOnce() -> V) -> V
     where
         Q: ToKey<K> + ?Sized,
@@ -149,7 +149,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn load_blocking<Q: ToKey<K> + ?Sized, E: Send + Sync + 'static, R>(
         &self,
         key: &Q,
@@ -158,9 +158,10 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
         view: impl Fn(EntryRef<K, V>) -> R,
     ) -> Result<R, LoadError<E>> {
         let hash = self.hash(key);
-        self.store.try_hit(hash, key, &view).or_else(|intent| {
-            Ok(view(self.run_blocking(hash, key, intent, errors, loader)?.borrow()))
-        })
+        match self.store.try_hit(hash, key, &view) {
+            Ok(viewed) => Ok(viewed),
+            Err(intent) => Ok(view(self.run_blocking(hash, key, intent, errors, loader)?.borrow())),
+        }
     }
 
     #[inline(never)]
@@ -196,9 +197,26 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
                 Ok(viewed) => return Ok(viewed),
                 Err(intent) => intent,
             };
-            let entry = self.request(hash, key, intent, errors).run(&mut loader).await?;
-            Ok(view(entry.borrow()))
+            Ok(view(self.run_boxed(hash, key, intent, errors, &mut loader).await?.borrow()))
         }
+    }
+
+    #[inline(never)]
+    fn run_boxed<Q, E, F, Fut>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        intent: Intent,
+        errors: Errors,
+        loader: &mut Option<F>,
+    ) -> impl Future<Output = Result<SharedEntry<K, V>, LoadError<E>>>
+    where
+        Q: ToKey<K> + ?Sized,
+        E: Send + Sync + 'static,
+        F: FnOnce() -> Fut,
+        Fut: Future<Output = Result<V, E>>,
+    {
+        out_of_line(async move { self.request(hash, key, intent, errors).run(loader).await })
     }
 
     #[inline]

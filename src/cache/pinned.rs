@@ -11,9 +11,7 @@ use crate::expiry::{is_settled, is_settled_at};
 use crate::key::DefaultHasher;
 use crate::stats::{Counter, Tally};
 use crate::store::{CHORE_PERIOD, Reader, Store};
-
-/// How many keys of a batch are in flight at once: about what a core can have outstanding.
-const STRIDE: usize = 32;
+use crate::table::STRIDE;
 
 /// The guard from [`Cache::pin`]. Its reads lend values for as long as it lives.
 ///
@@ -67,7 +65,7 @@ impl<K, V, S> Cache<K, V, S> {
 
 impl<K, V, S: BuildHasher> Pinned<'_, K, V, S> {
     /// The key's value as of this call, not as of the pin. It is never an expired one.
-    #[inline]
+    #[inline(always)]
     pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<&V> {
         let entry = self.reads.store.fresh(&self.reader, self.cache.hash(key), key, is_settled);
         self.reads.tally.count(if entry.is_some() { Counter::Hits } else { Counter::Misses });
@@ -93,11 +91,7 @@ impl<K, V, S: BuildHasher> Pinned<'_, K, V, S> {
         Q: Hash + Equivalent<K> + ?Sized + 'k,
     {
         let Reads { store, tally, .. } = self.reads;
-        let mut keys = keys.into_iter().fuse().map(|key| {
-            let hash = self.cache.hash(key);
-            store.table.prefetch_group(hash);
-            (key, hash)
-        });
+        let mut keys = keys.into_iter().fuse().map(|key| (key, self.cache.hash(key)));
         let mut results = Vec::with_capacity(keys.size_hint().0);
         while let Some(first) = keys.next() {
             let (mut stride, mut length) = ([first; STRIDE], 1);
@@ -106,7 +100,7 @@ impl<K, V, S: BuildHasher> Pinned<'_, K, V, S> {
                 length += 1;
             }
             let (batch, at_most) = (&stride[..length], system_time_at_most());
-            batch.iter().for_each(|&(_, hash)| self.reader.prefetch_node(hash));
+            self.reader.prefetch_all(batch.iter().map(|&(_, hash)| hash));
             let mut hits = 0;
             results.extend(batch.iter().map(|&(key, hash)| {
                 let entry =

@@ -8,7 +8,7 @@ use super::{Cache, Entry};
 
 impl<K, V, S: BuildHasher> Cache<K, V, S> {
     /// A clone of the key's value. It never loads, waits, or returns an expired value.
-    #[inline]
+    #[inline(always)]
     pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V>
     where
         V: Clone,
@@ -27,7 +27,7 @@ impl<K, V, S: BuildHasher> Cache<K, V, S> {
     /// assert_eq!(pages.read(&1, |page| page.len()), Some(4096));
     /// # Ok::<(), herdless::ConfigError>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn read<Q: Hash + Equivalent<K> + ?Sized, R>(
         &self,
         key: &Q,

@@ -6,7 +6,7 @@ use super::Nanos;
 
 /// How far the coarse clock is trusted to lag. The kernel advances it every 1 to 10 ms, and any
 /// CPU that sees it stall for five ticks advances it itself.
-const SLACK: Nanos = 128_000_000;
+pub(crate) const SLACK: Nanos = 128_000_000;
 
 #[inline]
 fn read(clock: ClockId) -> Nanos {

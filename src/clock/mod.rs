@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-pub(crate) use system::at_most as system_time_at_most;
+pub(crate) use system::{SLACK, at_most as system_time_at_most};
 
 /// A moment since the clock's origin, or a span, in nanoseconds. Never above [`NEVER`], so the sum
 /// of two cannot overflow.
@@ -102,6 +102,11 @@ impl CacheClock {
     pub(crate) fn now(&self) -> Now<'_> {
         let at_most = self.custom_or(system::at_most);
         Now { clock: self, at_most, is_precise: self.is_custom() }
+    }
+
+    #[inline]
+    pub(crate) fn precise_now(&self) -> Now<'_> {
+        Now { clock: self, at_most: self.precise(), is_precise: true }
     }
 
     #[inline]

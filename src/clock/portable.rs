@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use super::{Nanos, nanos};
 
+pub(crate) const SLACK: Nanos = 0;
+
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 #[inline]

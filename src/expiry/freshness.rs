@@ -5,14 +5,14 @@
 //! orderings are Relaxed.
 
 use super::draw::Draw;
-use super::lifetimes::{ALWAYS_CHECK, Expiry};
+use super::lifetimes::{ALWAYS_CHECK, Expiry, is_brief};
 use super::load_time::load_time_of;
 use super::tuning::from_float;
 use crate::clock::{NEVER, Nanos, Now, after, system_time_at_most};
 use crate::sync::Relaxed;
 use crate::table::{Entry, EntryRef};
 
-/// Bounds on the pause between failed reloads of an expired entry. Between them it doubles.
+/// Bounds on the pause between failed reloads. After expiry it doubles from one to the other.
 const SHORTEST_RETRY: Nanos = 250_000_000;
 const LONGEST_RETRY: Nanos = 4_000_000_000;
 
@@ -30,7 +30,8 @@ pub(crate) enum Freshness {
 #[inline(always)]
 pub(crate) fn is_settled<K, V>(entry: &Entry<K, V>) -> bool {
     let calm = entry.calm.load(Relaxed);
-    calm == NEVER || (system_time_at_most() as i64) < calm as i64
+    // `ALWAYS_CHECK` puts the word above `NEVER`.
+    if calm < NEVER { system_time_at_most() < calm } else { calm == NEVER }
 }
 
 /// [`is_settled`], for a batch that reads `system_time_at_most` once.
@@ -39,7 +40,21 @@ pub(crate) fn is_settled_at<K, V>(entry: &Entry<K, V>, at_most: Nanos) -> bool {
     (at_most as i64) < entry.calm.load(Relaxed) as i64
 }
 
+pub(crate) fn has_failed_since_expiry<K, V>(entry: &Entry<K, V>) -> bool {
+    entry.calm.load(Relaxed) & !ALWAYS_CHECK > entry.expires
+}
+
 impl Expiry {
+    /// The present. For an entry too short-lived for the cheap clock, it does not try that first.
+    #[inline]
+    pub(crate) fn now_for<K, V>(&self, entry: &Entry<K, V>) -> Now<'_> {
+        if is_brief(entry.born, entry.expires) {
+            self.clock.precise_now()
+        } else {
+            self.clock.now()
+        }
+    }
+
     #[inline]
     pub(crate) fn freshness<K, V>(&self, entry: EntryRef<K, V>, now: &mut Now) -> Freshness {
         let is_void = entry.extra().is_some_and(|extra| {
@@ -102,7 +117,7 @@ impl Expiry {
     pub(crate) fn back_off<K, V>(&self, entry: &Entry<K, V>, error_ttl: Nanos) {
         let now = self.clock.precise();
         let retry = if now < entry.expires {
-            let shortest = entry.expires.saturating_sub(entry.born) / 100;
+            let shortest = SHORTEST_RETRY.max(entry.expires.saturating_sub(entry.born) / 100);
             (now + ((entry.expires - now) / 2).max(shortest)).min(entry.expires)
         } else {
             let pause = (now - entry.expires).clamp(SHORTEST_RETRY, LONGEST_RETRY);
@@ -115,6 +130,9 @@ impl Expiry {
 
     /// Makes a stored entry follow a new β.
     pub(crate) fn recalm<K, V>(&self, entry: &Entry<K, V>) {
+        if has_failed_since_expiry(entry) {
+            return;
+        }
         let first_draw =
             self.tuning.get().first_draw(entry.born, entry.expires, load_time_of(entry));
         let _ = entry

@@ -2,7 +2,7 @@
 
 use super::load_time;
 use super::tuning::{LiveTuning, Tuning};
-use crate::clock::{CacheClock, NEVER, Nanos, after};
+use crate::clock::{CacheClock, NEVER, Nanos, SLACK, after};
 use crate::table::Timing;
 
 /// Set in an entry's `calm` word when the system's clock alone cannot vouch for a hit. It makes
@@ -63,7 +63,8 @@ impl Expiry {
             Lifetime::Exactly(span) => after(born, span),
         };
         let calm = tuning.first_draw(born, expires, birth.load_time);
-        let always_check = always_check || self.clock.is_custom() && expires != NEVER;
+        let always_check =
+            always_check || is_brief(born, expires) || self.clock.is_custom() && expires != NEVER;
         Timing {
             born,
             calm: if always_check { calm | ALWAYS_CHECK } else { calm },
@@ -71,4 +72,10 @@ impl Expiry {
             load_time: load_time::pack(birth.load_time),
         }
     }
+}
+
+/// Whether the cheap clock could never vouch for an entry with this lifetime.
+#[inline(always)]
+pub(super) fn is_brief(born: Nanos, expires: Nanos) -> bool {
+    expires < born + SLACK
 }

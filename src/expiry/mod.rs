@@ -9,7 +9,7 @@ mod tuning;
 
 pub(crate) use deadlines::Deadlines;
 pub use draw::should_refresh;
-pub(crate) use freshness::{Freshness, is_settled, is_settled_at};
+pub(crate) use freshness::{Freshness, has_failed_since_expiry, is_settled, is_settled_at};
 pub(crate) use lifetimes::{Birth, Expiry, Lifetime};
 pub(crate) use load_time::load_time_of;
 #[cfg(feature = "redis")]

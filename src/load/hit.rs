@@ -1,5 +1,9 @@
 //! The hit path of a loading read.
 
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
 use equivalent::Equivalent;
 
 use super::request::Intent;
@@ -8,8 +12,8 @@ use crate::eviction::record_use;
 use crate::expiry::is_settled;
 use crate::flight::Load;
 use crate::flight::nesting::{self, Frame};
-use crate::store::{Reader, Store, find};
-use crate::table::{EntryRef, Glance, KeyHash};
+use crate::store::{Node, Store};
+use crate::table::{EntryRef, KeyHash};
 
 impl<K, V> Store<K, V> {
     /// Serves the read if it is a plain hit. Otherwise it says what to ask of a `Request`.
@@ -21,26 +25,19 @@ impl<K, V> Store<K, V> {
         view: impl FnOnce(EntryRef<K, V>) -> R,
     ) -> Result<R, Intent> {
         let reader = self.reader_for(hash);
-        let entry = match reader.glance(hash) {
-            Glance::Likely(entry) if key.equivalent(&entry.key) && is_settled(&entry) => entry,
-            Glance::Absent => return Err(Intent::Read),
-            _ => self.find_and_draw(&reader, hash, key)?,
-        };
+        let found = reader.find_value(hash, |stored| key.equivalent(stored));
+        let (node, entry) = found.ok_or(Intent::Read)?;
+        if !is_settled(&entry) {
+            self.check_and_draw(node, entry)?;
+        }
         record_use(&entry);
         Ok(self.finish_hit(view(entry), reader))
     }
 
     #[cold]
     #[inline(never)]
-    fn find_and_draw<'r, Q: Equivalent<K> + ?Sized>(
-        &self,
-        reader: &'r Reader<K, V>,
-        hash: KeyHash,
-        key: &Q,
-    ) -> Result<EntryRef<'r, K, V>, Intent> {
-        let node = find(reader, hash, key).ok_or(Intent::Read)?;
-        let entry = node.entry().ok_or(Intent::Read)?;
-        let now = &mut self.expiry.clock.now();
+    fn check_and_draw(&self, node: Node<K, V>, entry: EntryRef<K, V>) -> Result<(), Intent> {
+        let now = &mut self.expiry.now_for(&entry);
         if !self.touch_if_fresh(entry, now) {
             return Err(Intent::Read);
         }
@@ -51,7 +48,7 @@ impl<K, V> Store<K, V> {
             Some(load) if is_overdue(load, now) || nesting::is_inside_load(self.frame(load)) => {
                 Err(Intent::Read)
             }
-            _ => Ok(entry),
+            _ => Ok(()),
         }
     }
 
@@ -72,4 +69,16 @@ impl<K, V> Store<K, V> {
 
 pub(super) fn is_overdue<K, V>(load: &Load<K, V>, now: &mut Now) -> bool {
     !now.is_before(load.state.deadline()) && !load.state.is_finished()
+}
+
+/// Keeps the rest of the protocol out of an async hit: out of its code, so that the hit is inlined,
+/// and out of its future, so that this stays small however large the loader's is.
+#[inline(never)]
+pub(crate) fn out_of_line<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    #[inline(never)]
+    fn poll<F: Future>(future: Pin<&mut F>, context: &mut Context) -> Poll<F::Output> {
+        future.poll(context)
+    }
+    let mut future = Box::pin(future);
+    poll_fn(move |context| poll(future.as_mut(), context))
 }

@@ -8,6 +8,7 @@ mod lead;
 mod request;
 mod settle;
 
+pub(crate) use hit::out_of_line;
 pub(crate) use request::{Intent, Request};
 #[cfg(feature = "tokio")]
 pub(crate) use {lead::Lead, request::Step};

@@ -4,11 +4,11 @@ use super::hit::is_overdue;
 use crate::clock::{NEVER, after};
 use crate::error::{Failure, LoadError};
 use crate::eviction::record_use;
-use crate::expiry::Freshness;
+use crate::expiry::{Freshness, has_failed_since_expiry};
 use crate::flight::{Flight, Load, Outcome, Timer, nesting};
 use crate::key::ToKey;
 use crate::stats::Counter;
-use crate::store::{Store, find};
+use crate::store::Store;
 use crate::sync::Arc;
 use crate::table::{EntryRef, Ident, KeyHash, SharedEntry};
 
@@ -115,6 +115,11 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
         let offer = entry.filter(|_| self.intent != Intent::Reload);
         let serve = |entry| Look::Decided(Step::Done(Ok(self.serve(entry, freshness))));
 
+        // Once a reload has failed, only the caller who retries waits to see whether it fails again.
+        let is_in_outage = |entry: &EntryRef<K, V>| {
+            freshness == Freshness::Fallback && has_failed_since_expiry(entry)
+        };
+
         if let Some(load) = slot.node.share_pending() {
             let remembered = load.state.remembered.get();
             let is_outdated =
@@ -128,7 +133,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
                 Look::Decided(Step::Done(Err(Failure::Recursive)))
             } else if is_overdue(&load, now) {
                 Look::Overdue(load)
-            } else if let Some(entry) = offer.filter(|_| is_servable) {
+            } else if let Some(entry) = offer.filter(|entry| is_servable || is_in_outage(entry)) {
                 serve(entry)
             } else if load.state.join() {
                 if let Some(limiter) = &store.shields.limiter
@@ -228,7 +233,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
             return None;
         }
         let reader = self.store.table.reader();
-        let entry = find(&reader, self.hash, self.key)?.entry()?;
+        let (_, entry) = reader.find_value(self.hash, |stored| self.key.equivalent(stored))?;
         let now = &mut expiry.clock.now();
         let freshness = expiry.freshness(entry, now);
         let may_serve = freshness != Freshness::Dead

@@ -12,8 +12,8 @@ use super::runner::{BackgroundLead, Purpose, Runner};
 use crate::cache::{Cache, Entry, WeakCache};
 use crate::error::LoadError;
 use crate::key::{DefaultHasher, ToKey};
-use crate::load::{Intent, Lead, Request, Step};
-use crate::table::{EntryRef, KeyHash, SharedEntry};
+use crate::load::{Intent, Lead, Request, Step, out_of_line};
+use crate::table::{EntryRef, KeyHash, STRIDE, SharedEntry};
 
 /// A cache that owns its loader, from [`build_loading`](crate::CacheBuilder::build_loading).
 ///
@@ -139,12 +139,15 @@ where
         V: Clone,
     {
         // Collected here, so that the future is `Send` whatever the iterator is.
-        let keys: Vec<_> = keys.into_iter().collect();
+        let keys: Vec<_> = keys.into_iter().map(|key| (key, self.hash(key))).collect();
         async move {
             // All hits come first: they may run listeners, which must not meet an unspawned load.
             let (mut results, mut requests) = (Vec::with_capacity(keys.len()), Vec::new());
-            for (position, key) in keys.into_iter().enumerate() {
-                let hash = self.hash(key);
+            for (position, &(key, hash)) in keys.iter().enumerate() {
+                if position.is_multiple_of(STRIDE) {
+                    let stride = keys[position..].iter().take(STRIDE).map(|&(_, hash)| hash);
+                    self.store.table.reader().prefetch_all(stride);
+                }
                 let hit = self.store.try_hit(hash, key, |entry| entry.value.clone());
                 results.push(hit.map_err(|intent| {
                     requests.push((position, Request::new(&self.store, hash, key, intent)));
@@ -178,7 +181,7 @@ where
             Ok(viewed) => return Ok(viewed),
             Err(intent) => intent,
         };
-        Ok(view(self.load(hash, key, intent).await?.borrow()))
+        Ok(view(out_of_line(self.load(hash, key, intent)).await?.borrow()))
     }
 
     async fn load<Q: ToKey<K> + ?Sized>(

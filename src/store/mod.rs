@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 pub(crate) use chores::CHORE_PERIOD;
 pub(crate) use edit::{Edit, Put, Slot};
-pub(crate) use read::find;
 pub use removal::RemovalCause;
 pub use write::Compute;
 pub(crate) use write::Origin;

@@ -7,7 +7,7 @@ use crate::clock::Now;
 use crate::eviction::record_use;
 use crate::expiry::{Freshness, is_settled};
 use crate::stats::Counter;
-use crate::table::{Entry, EntryRef, Glance, KeyHash, SharedEntry};
+use crate::table::{Entry, EntryRef, KeyHash, SharedEntry};
 
 impl<K, V> Store<K, V> {
     /// Looks a key up, counts the read, and shows `view` the entry if it is fresh.
@@ -43,25 +43,17 @@ impl<K, V> Store<K, V> {
         key: &Q,
         is_settled: impl FnOnce(&Entry<K, V>) -> bool,
     ) -> Option<EntryRef<'r, K, V>> {
-        let entry = match reader.glance(hash) {
-            Glance::Likely(entry) if key.equivalent(&entry.key) && is_settled(&entry) => entry,
-            Glance::Absent => return None,
-            _ => self.find_fresh(reader, hash, key)?,
-        };
-        record_use(&entry);
-        Some(entry)
+        let (_, entry) = reader.find_value(hash, |stored| key.equivalent(stored))?;
+        (is_settled(&entry) || self.check_unsettled(entry)).then(|| {
+            record_use(&entry);
+            entry
+        })
     }
 
     #[cold]
     #[inline(never)]
-    fn find_fresh<'r, Q: Equivalent<K> + ?Sized>(
-        &self,
-        reader: &'r Reader<K, V>,
-        hash: KeyHash,
-        key: &Q,
-    ) -> Option<EntryRef<'r, K, V>> {
-        let entry = find(reader, hash, key)?.entry()?;
-        self.touch_if_fresh(entry, &mut self.expiry.clock.now()).then_some(entry)
+    fn check_unsettled(&self, entry: EntryRef<K, V>) -> bool {
+        self.touch_if_fresh(entry, &mut self.expiry.now_for(&entry))
     }
 
     #[inline]
@@ -100,16 +92,4 @@ impl<K, V> Store<K, V> {
         let reader = self.table.reader();
         entries.extend(reader.nodes(shard).filter_map(Node::entry).map(EntryRef::share));
     }
-}
-
-#[inline]
-pub(crate) fn find<'r, K, V, Q>(
-    reader: &'r Reader<K, V>,
-    hash: KeyHash,
-    key: &Q,
-) -> Option<Node<'r, K, V>>
-where
-    Q: Equivalent<K> + ?Sized,
-{
-    reader.find(hash, |node| key.equivalent(node.key()))
 }

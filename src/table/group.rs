@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Deref};
 use std::ptr::{self, NonNull};
 
 use super::hash::{BELOW_SHARD, KeyHash};
+use super::prefetch::prefetch;
 use super::word::Word;
 use crate::sync::{Acquire, AtomicPtr, AtomicU64, Relaxed, SeqCst};
 
@@ -24,12 +25,8 @@ impl Control {
     #[inline]
     fn matches(self, tag: u8) -> impl Iterator<Item = usize> {
         let differences = self.0 ^ (EACH_SLOT * u64::from(tag));
-        let mut zero_bytes = differences.wrapping_sub(EACH_SLOT) & !differences & (EACH_SLOT << 7);
-        std::iter::from_fn(move || {
-            let slot = std::num::NonZero::new(zero_bytes)?.trailing_zeros() as usize / 8;
-            zero_bytes &= zero_bytes - 1;
-            Some(slot)
-        })
+        let zero_bytes = differences.wrapping_sub(EACH_SLOT) & !differences & (EACH_SLOT << 7);
+        set_bits(zero_bytes).map(|bit| bit / 8)
     }
 
     #[inline]
@@ -61,7 +58,7 @@ impl AtomicWord {
         Word(self.0.load(Acquire))
     }
 
-    /// For a look that is followed by `replace`, and never by a dereference.
+    /// For a look that leads to no dereference.
     #[inline]
     pub fn peek(&self) -> Word {
         Word(self.0.load(Relaxed))
@@ -93,6 +90,13 @@ impl Group {
     pub fn empty() -> Self {
         let slots = std::array::from_fn(|_| AtomicWord(AtomicPtr::new(Word::EMPTY.0)));
         Self { control: AtomicU64::new(0), slots }
+    }
+
+    /// It takes one look at all the slots, which spares a branch on each that could not be predicted.
+    #[inline(always)]
+    pub fn slots_where(&self, test: impl Fn(Word) -> bool) -> impl Iterator<Item = usize> {
+        let slots = self.slots.iter().rev();
+        set_bits(slots.fold(0, |mask, slot| mask << 1 | u64::from(test(slot.peek()))))
     }
 
     #[inline]
@@ -215,6 +219,22 @@ impl<'r> Groups<'r> {
         unsafe { &*self.as_slice_ptr() }
     }
 
+    /// The slots that hold a node when the iterator reaches their group. It fetches nodes ahead.
+    pub fn occupied(self) -> impl Iterator<Item = Place<'r>> {
+        let groups = self.as_slice();
+        groups.iter().enumerate().flat_map(move |(group, current)| {
+            if let Some(ahead) = groups.get(group + 4).filter(|_| !cfg!(loom)) {
+                ahead
+                    .slots_where(Word::is_node)
+                    .for_each(|slot| ahead.slots[slot].peek().prefetch());
+            }
+            current.slots_where(Word::is_node).map(move |slot| {
+                let slot = &current.slots[slot];
+                Place { group, slot, word: slot.load() }
+            })
+        })
+    }
+
     /// Every slot, as it is when the iterator reaches it.
     pub fn places(self) -> impl Iterator<Item = Place<'r>> {
         self.as_slice().iter().enumerate().flat_map(|(group, Group { slots, .. })| {
@@ -232,6 +252,15 @@ impl Deref for Groups<'_> {
     }
 }
 
+#[inline(always)]
+fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = std::num::NonZero::new(bits)?.trailing_zeros();
+        bits &= bits - 1;
+        Some(lowest as usize)
+    })
+}
+
 #[inline]
 fn shift(packed: *mut Group) -> u32 {
     (packed.addr() & SHIFT_BITS) as u32
@@ -242,14 +271,4 @@ fn shift(packed: *mut Group) -> u32 {
 pub(super) fn prefetch_home(packed: *mut Group, hash: KeyHash) {
     let first = packed.map_addr(|address| address & !SHIFT_BITS);
     prefetch(first.wrapping_add(hash.home(shift(packed))).cast());
-}
-
-#[inline]
-pub(super) fn prefetch(address: *const u8) {
-    #[cfg(all(target_arch = "x86_64", not(herdless_portable)))]
-    // SAFETY: a prefetch never faults, whatever the address, and every x86-64 CPU has SSE.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    let _ = address;
 }

@@ -122,16 +122,11 @@ impl<K: Eq, V, P> Writer<'_, K, V, P> {
     fn claim(&self, groups: Groups<'_>, hash: KeyHash) -> Option<(usize, usize)> {
         for step in 0..groups.len() {
             let group = groups.wrap(groups.home(hash) + step);
-            // A mask spares the search a branch that could not be predicted.
-            let mut empty = groups[group].slots.iter().rev().fold(0u32, |mask, slot| {
-                mask << 1 | u32::from(slot.peek().thawed() == Word::EMPTY)
-            });
-            while empty != 0 {
-                let position = empty.trailing_zeros() as usize;
+            for position in groups[group].slots_where(|word| word.thawed() == Word::EMPTY) {
                 match groups[group].slots[position].replace(Word::EMPTY, Word::CLAIMED) {
                     Ok(()) => return Some((group, position)),
                     Err(found) if found.is_frozen() => return None,
-                    Err(_taken) => empty &= empty - 1,
+                    Err(_taken) => {}
                 }
             }
             if self.table.room[hash.shard()].load(Relaxed) <= 0 {

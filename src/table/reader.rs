@@ -1,30 +1,26 @@
 //! Lookups under one epoch pin.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::ptr::NonNull;
 
 use crossbeam_epoch::Guard;
 
 use super::entry::EntryRef;
-use super::group::{Groups, Place, prefetch};
+use super::group::{Groups, Place};
 use super::hash::KeyHash;
 use super::shards::Table;
 use super::word::Node;
 use crate::sync::{self, Acquire};
 
+/// How many lookups to prefetch at once: about as many misses as a core can have outstanding.
+pub(crate) const STRIDE: usize = 32;
+
+/// A node that has a value, and that value.
+type Valued<'r, K, V, P> = (Node<'r, K, V, P>, EntryRef<'r, K, V>);
+
 /// Keeps everything that it finds alive. Reading writes nothing to the table.
 pub(crate) struct Reader<'t, K, V, P> {
     pub(super) table: &'t Table<K, V, P>,
     pub(super) guard: Guard,
-}
-
-/// What the first step of a lookup shows.
-pub(crate) enum Glance<'r, K, V> {
-    /// A value with no load. Its key is very likely, but not surely, the wanted one.
-    Likely(EntryRef<'r, K, V>),
-    Absent,
-    /// Only [`Reader::find`] can tell.
-    Unsure,
 }
 
 impl<K, V, P> Table<K, V, P> {
@@ -50,37 +46,60 @@ impl<'t, K, V, P> Reader<'t, K, V, P> {
         self.find_in(self.groups(hash.shard())?, hash, is_wanted).map(|(_, node)| node)
     }
 
-    /// The straight-line start of [`find`](Self::find), small enough to inline into every caller.
+    /// The key's node and its value, if it has one. What settles nearly every lookup is a straight
+    /// line, small enough to inline into every caller.
     #[inline(always)]
-    pub(crate) fn glance(&self, hash: KeyHash) -> Glance<'_, K, V> {
-        match self.groups(hash.shard()).map(|groups| groups.glance(hash)) {
-            Some(Ok(place)) if place.word.is_plain_entry() => {
-                // SAFETY: the word is an entry's untagged address, kept alive as in `node`.
-                Glance::Likely(unsafe {
-                    EntryRef::new(NonNull::new_unchecked(place.word.0.cast()))
-                })
+    pub(crate) fn find_value<'r>(
+        &'r self,
+        hash: KeyHash,
+        is_key: impl Fn(&K) -> bool + Copy,
+    ) -> Option<Valued<'r, K, V, P>> {
+        let groups = self.groups(hash.shard())?;
+        match groups.glance(hash) {
+            Ok(place) => {
+                if let Some((node, entry)) = self.node(place).and_then(Node::with_plain_entry)
+                    && is_key(&entry.key)
+                {
+                    return Some((node, entry));
+                }
             }
-            None | Some(Err(false)) => Glance::Absent,
-            _ => Glance::Unsure,
+            Err(false) => return None,
+            Err(true) => {}
         }
+        self.find_value_by_probing(hash, is_key)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_value_by_probing<'r>(
+        &'r self,
+        hash: KeyHash,
+        is_key: impl Fn(&K) -> bool,
+    ) -> Option<Valued<'r, K, V, P>> {
+        let node = self.find(hash, |node| is_key(node.key()))?;
+        Some((node, node.entry()?))
     }
 
     /// Starts fetching the entry that a lookup of `hash` would look at first.
     #[inline(always)]
     pub(crate) fn prefetch_node(&self, hash: KeyHash) {
         if !cfg!(loom)
-            && let Glance::Likely(entry) = self.glance(hash)
+            && let Some(Ok(place)) = self.groups(hash.shard()).map(|groups| groups.glance(hash))
         {
-            // The header may straddle two lines.
-            let first = entry.as_ptr().as_ptr().cast::<u8>();
-            prefetch(first.wrapping_add(8));
-            prefetch(first.wrapping_add(47));
+            place.word.prefetch();
         }
+    }
+
+    /// Overlaps the cache misses of up to [`STRIDE`] lookups that are about to be made.
+    #[inline(always)]
+    pub(crate) fn prefetch_all(&self, hashes: impl Iterator<Item = KeyHash> + Clone) {
+        hashes.clone().for_each(|hash| self.table.prefetch_group(hash));
+        hashes.for_each(|hash| self.prefetch_node(hash));
     }
 
     /// Every node that stays in the shard throughout, and perhaps some that come or go.
     pub(crate) fn nodes(&self, shard: usize) -> impl Iterator<Item = Node<'_, K, V, P>> {
-        self.groups(shard).into_iter().flat_map(Groups::places).filter_map(|at| self.node(at))
+        self.groups(shard).into_iter().flat_map(Groups::occupied).filter_map(|at| self.node(at))
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 use std::ptr::{self, NonNull};
 
 use super::garbage::{OldGroups, Retired};
-use super::group::{Group, Groups, Place, SLOTS, prefetch};
+use super::group::{Group, Groups, Place, SLOTS};
 use super::hash::KeyHash;
 use super::word::{Node, Word};
 use super::writer::Writer;
@@ -66,7 +66,7 @@ impl<K, V, P> Writer<'_, K, V, P> {
         if let Some(new) = new {
             for (position, node) in nodes.iter().enumerate() {
                 if let Some(ahead) = nodes.get(position + 16) {
-                    prefetch(ahead.word.pointer::<u8>().wrapping_add(8));
+                    ahead.word.prefetch();
                 }
                 place_privately(new, node.ident().hash(), node.word.thawed());
             }

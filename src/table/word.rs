@@ -16,6 +16,7 @@ use std::ptr::{self, NonNull};
 use super::entry::{Entry, EntryRef};
 use super::hash::Ident;
 use super::pending::Pending;
+use super::prefetch::prefetch;
 use crate::sync::Arc;
 
 const FROZEN: usize = 0b001;
@@ -59,10 +60,16 @@ impl Word {
         Self(self.0.map_addr(|address| address & !FROZEN))
     }
 
-    /// An entry with no load, in a slot that is not frozen.
     #[inline(always)]
-    pub fn is_plain_entry(self) -> bool {
-        self.0.addr() & (NO_NODE | FROZEN) == 0
+    pub fn is_node(self) -> bool {
+        self.kind() != NO_NODE
+    }
+
+    /// Starts fetching the node's header, which may straddle two lines.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        prefetch(self.0.cast::<u8>().wrapping_add(8));
+        prefetch(self.0.cast::<u8>().wrapping_add(47));
     }
 
     #[inline]
@@ -98,7 +105,7 @@ impl<'r, K, V, P> Node<'r, K, V, P> {
     /// use the table.
     #[inline]
     pub(super) unsafe fn new(word: Word) -> Option<Self> {
-        (word.kind() != NO_NODE).then_some(Self { word, _borrows: PhantomData })
+        word.is_node().then_some(Self { word, _borrows: PhantomData })
     }
 
     #[inline]
@@ -111,6 +118,15 @@ impl<'r, K, V, P> Node<'r, K, V, P> {
         // SAFETY: a word of either kind owns a reference to that entry, which is given up only
         // through the garbage, after the pin of `new`'s contract has ended.
         Some(unsafe { EntryRef::new(NonNull::new_unchecked(entry)) })
+    }
+
+    /// [`entry`](Self::entry) in one test, for a value with no load in a slot that is not frozen.
+    #[inline(always)]
+    pub(super) fn with_plain_entry(self) -> Option<(Self, EntryRef<'r, K, V>)> {
+        let is_plain = self.word.0.addr() & (NO_NODE | FROZEN) == 0;
+        // SAFETY: as in `entry`; with no bit set, the word is the entry's address.
+        is_plain
+            .then(|| (self, unsafe { EntryRef::new(NonNull::new_unchecked(self.word.0.cast())) }))
     }
 
     #[inline]

@@ -14,6 +14,9 @@ use super::try_lock::Held;
 use super::word::{Node, Word};
 use crate::sync::{self, Arc, Relaxed};
 
+/// A few microseconds.
+const GIVE_WAY_SPINS: u32 = 192;
+
 /// A [`Reader`] that can also write. Dropping it unpins, and then frees some older garbage, which
 /// runs users' `Drop` code.
 pub(crate) struct Writer<'t, K, V, P> {
@@ -63,7 +66,7 @@ impl<'t, K, V, P> Writer<'t, K, V, P> {
     /// The occupied slots of a shard, as in [`Reader::nodes`].
     pub(crate) fn slots(&self, shard: usize) -> impl Iterator<Item = Slot<'_, 't, K, V, P>> {
         self.groups(shard).into_iter().flat_map(move |groups| {
-            groups.places().filter_map(move |place| {
+            groups.occupied().filter_map(move |place| {
                 Some(Slot { writer: self, groups, place, node: self.node(place)? })
             })
         })
@@ -212,6 +215,8 @@ impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
         if found.is_frozen() {
             // The rebuilder may have stopped, so we do not wait for it.
             self.writer.rebuild(self.node.ident().hash().shard(), Some(self.groups), None);
+        } else {
+            give_way();
         }
         false
     }
@@ -251,4 +256,13 @@ pub(super) fn link<K, V, P>(
         std::mem::forget(slots);
         ours
     })
+}
+
+/// After a lost race, lets the winner make a run of writes while the lines are in its cache. Two
+/// writers of one key that take turns line by line are several times slower.
+#[cold]
+fn give_way() {
+    if !cfg!(loom) {
+        (0..GIVE_WAY_SPINS).for_each(|_| sync::spin_loop());
+    }
 }
