@@ -83,7 +83,6 @@ struct Guide;
 #[doc(hidden)]
 pub use sync::stepped;
 
-
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/fleet.md")]
 struct FleetManual;

@@ -11,3 +11,23 @@ mod promise_3_invalidation_wins;
 mod promise_5_failures_stay_small;
 mod promise_8_user_code_is_safe;
 mod promise_9_bad_settings_fail_at_build;
+
+mod calls {
+    mod errors;
+    mod futures;
+    mod reads_and_writes;
+    mod removals;
+    mod stats;
+}
+
+mod loading {
+    mod background;
+    mod bulk;
+    mod limiter;
+    mod stale;
+    mod tags;
+    mod timeouts;
+}
+
+mod model;
+mod theory;
