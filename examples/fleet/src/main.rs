@@ -24,7 +24,7 @@ struct Options {
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u16).range(2..=64))]
     nodes: u16,
     /// How long the hot key is read.
-    #[arg(long, default_value_t = 15, value_parser = value_parser!(u64).range(1..=600))]
+    #[arg(long, default_value_t = 15, value_parser = value_parser!(u64).range(2..=600))]
     seconds: u64,
     /// Invalidations to time.
     #[arg(long, default_value_t = 2000, value_parser = value_parser!(u64).range(1..=10_000))]
