@@ -12,7 +12,7 @@ use super::wire::{EncodedKey, Record};
 use crate::clock::{NEVER, after, nanos};
 use crate::expiry::{Birth, Lifetime, unpack_load_time};
 use crate::flight::Load;
-use crate::store::{Origin, Store, find};
+use crate::store::{Origin, Store};
 use crate::table::{KeyHash, Parts};
 
 /// What a fleet needs of its keys and values, in short.
@@ -41,7 +41,7 @@ impl<K: Shareable + Eq + Clone, V> Store<K, V> {
     /// The version of the key's stored value, and whether its TTL has run out.
     pub(super) fn stored_version(&self, hash: KeyHash, key: &K) -> Option<(u64, bool)> {
         let reader = self.table.reader();
-        let entry = find(&reader, hash, key)?.entry()?;
+        let (_, entry) = reader.find_value(hash, |stored| stored == key)?;
         Some((entry.extra()?.version, !self.expiry.clock.now().is_before(entry.expires)))
     }
 
