@@ -33,7 +33,8 @@ impl<K, V> Store<K, V> {
             while looked_at < CHORE_PERIOD as usize
                 && let Some(shard) = self.deadlines.next_due(now)
             {
-                looked_at += self.edit().sweep(shard);
+                // Each sweep counts as a write, so a whole period of them would start chores again.
+                looked_at += self.edit().sweep(shard).max(2);
             }
         }
         let chores = self.counters.own().count(Counter::Chores);
