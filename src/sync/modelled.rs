@@ -37,12 +37,19 @@ loom::thread_local! {
     static HAS_SEQ_CST_WRITE: Cell<bool> = Cell::new(false);
 }
 
-pub(crate) fn pin() -> Guard {
-    HANDLES[thread_index()].pin()
-}
+/// Stands in for the table's module of this name, which keeps its collector in a static.
+pub(crate) mod epoch {
+    use super::{Guard, HANDLES, thread_index};
 
-pub(crate) fn is_pinned() -> bool {
-    HANDLES[thread_index()].is_pinned()
+    pub(crate) fn pin() -> Guard {
+        HANDLES[thread_index()].pin()
+    }
+
+    pub(crate) fn is_pinned() -> bool {
+        HANDLES[thread_index()].is_pinned()
+    }
+
+    pub(crate) fn let_advance() {}
 }
 
 /// Makes up for two gaps in loom.

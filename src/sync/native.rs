@@ -14,8 +14,6 @@ pub(crate) use std::sync::{Arc, Mutex, MutexGuard};
 pub(crate) use std::thread::yield_now;
 pub(crate) use std::thread_local;
 
-use crossbeam_epoch::{Guard, LocalHandle};
-
 use super::{Acquire, Relaxed, Release};
 
 /// [`std::cell::UnsafeCell`] with loom's interface.
@@ -27,24 +25,6 @@ impl<T> UnsafeCell<T> {
     pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
         access(self.0.get())
     }
-}
-
-thread_local! {
-    /// A second handle to the default collector. Unlike the first, its `pin` gets inlined.
-    static HANDLE: LocalHandle = crossbeam_epoch::default_collector().register();
-}
-
-#[inline(always)]
-pub(crate) fn pin() -> Guard {
-    #[cold]
-    fn while_exiting() -> Guard {
-        crossbeam_epoch::pin()
-    }
-    HANDLE.try_with(LocalHandle::pin).unwrap_or_else(|_| while_exiting())
-}
-
-pub(crate) fn is_pinned() -> bool {
-    HANDLE.try_with(LocalHandle::is_pinned) == Ok(true) || crossbeam_epoch::is_pinned()
 }
 
 #[inline]

@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use crossbeam_epoch::Guard;
 
 use super::entry::{Blank, Entry, SharedEntry};
+use super::epoch;
 use super::group::Group;
 use super::pending::Pending;
 use crate::sync::{Acquire, Arc, AtomicU64, Release, contain_panic, thread_local};
@@ -123,6 +124,7 @@ impl<K, V, P> Bin<K, V, P> {
             // collector has seen, comes before the free.
             guard.defer(move || safe.fetch_max(retired, Release));
         }
+        epoch::let_advance();
         // Otherwise the closure would wait in this thread's bag, for ever if the thread idles.
         guard.flush();
     }

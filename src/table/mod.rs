@@ -14,6 +14,8 @@
 #![allow(unsafe_code)]
 
 mod entry;
+#[cfg(not(loom))]
+mod epoch;
 mod garbage;
 mod group;
 mod hash;
@@ -30,6 +32,8 @@ mod try_lock;
 mod word;
 mod writer;
 
+#[cfg(loom)]
+use crate::sync::epoch;
 pub(crate) use entry::{Draft, Entry, EntryRef, Extra, Parts, SharedEntry, Timing};
 pub(crate) use hash::{Ident, KeyHash, SHARDS};
 pub(crate) use marks::{Mark, Marks};

@@ -5,11 +5,12 @@ use std::ops::ControlFlow::{Break, Continue};
 use crossbeam_epoch::Guard;
 
 use super::entry::EntryRef;
+use super::epoch;
 use super::group::{Groups, Place};
 use super::hash::KeyHash;
 use super::shards::Table;
 use super::word::Node;
-use crate::sync::{self, Acquire};
+use crate::sync::Acquire;
 
 /// How many lookups to prefetch at once: about as many misses as a core can have outstanding.
 pub(crate) const STRIDE: usize = 32;
@@ -26,7 +27,7 @@ pub(crate) struct Reader<'t, K, V, P> {
 impl<K, V, P> Table<K, V, P> {
     #[inline(always)]
     pub(crate) fn reader(&self) -> Reader<'_, K, V, P> {
-        Reader { table: self, guard: sync::pin() }
+        Reader { table: self, guard: epoch::pin() }
     }
 }
 

@@ -5,6 +5,7 @@ use std::ptr;
 use std::time::{Duration, Instant};
 
 use super::entry::SharedEntry;
+use super::epoch;
 use super::garbage::{Bin, is_freeing};
 use super::group::{Group, Groups, prefetch_home};
 use super::hash::{KeyHash, SHARDS};
@@ -68,7 +69,7 @@ impl<K, V, P> Table<K, V, P> {
 
     /// Frees all that has been retired so far, unless a thread stays pinned for too long.
     pub(crate) fn free_all_garbage(&self) {
-        let would_wait_for_itself = sync::is_pinned() || is_freeing();
+        let would_wait_for_itself = epoch::is_pinned() || is_freeing();
         let give_up =
             Instant::now() + if would_wait_for_itself { Duration::ZERO } else { PATIENCE };
         self.bins.for_each(&mut |bin| {
@@ -94,7 +95,7 @@ impl<K, V, P> Table<K, V, P> {
 
     fn advance(&self, bin: &mut Bin<K, V, P>) {
         if bin.freed() < bin.retired() {
-            bin.seal(&sync::pin(), self.batch_weight.load(Relaxed));
+            bin.seal(&epoch::pin(), self.batch_weight.load(Relaxed));
             bin.free_ripe();
         }
     }
