@@ -43,9 +43,7 @@ impl Fifo {
     /// returns how many it dropped.
     pub fn compact_one(&mut self, keep_alive: impl FnOnce(&mut Chunk)) -> Option<usize> {
         let Some(slot) = self.chunks.get_mut(self.compacted) else {
-            // Emptied chunks stay until now, since a removal from the middle shifts the rest.
-            self.chunks.retain(|chunk| !chunk.is_empty());
-            self.chunks.shrink_to(2 * self.chunks.len());
+            self.drop_empty_chunks();
             self.compacted = 0;
             return None;
         };
@@ -64,6 +62,18 @@ impl Fifo {
         self.chunks[self.compacted] = chunk;
         self.compacted += 1;
         self.tickets -= dropped;
+        // A pass that only keeps pace with new chunks never ends.
+        if self.chunks.len() > 2 * self.tickets {
+            self.drop_empty_chunks();
+        }
         Some(dropped)
+    }
+
+    /// Many at a time, since a removal from the middle shifts the rest.
+    fn drop_empty_chunks(&mut self) {
+        let seen = self.chunks.iter().take(self.compacted);
+        self.compacted = seen.filter(|chunk| !chunk.is_empty()).count();
+        self.chunks.retain(|chunk| !chunk.is_empty());
+        self.chunks.shrink_to(2 * self.chunks.len());
     }
 }

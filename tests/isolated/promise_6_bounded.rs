@@ -187,7 +187,11 @@ fn memory_levels_off_as_keys_pass_through() {
 fn memory_levels_off_in_a_cache_that_never_fills() {
     let _alone = alone();
     type Churn = fn(&Cache<Key, u64>, Key);
-    let churns: [Churn; 3] = [
+    let churns: [Churn; 4] = [
+        |cache, key| {
+            cache.insert(key, 1);
+            cache.invalidate(&key.wrapping_sub(100));
+        },
         |cache, key| cache.insert(key % 100, 1),
         |cache, key| _ = cache.get_or_insert_with(&key, || 1),
         |cache, key| _ = cache.get_or_load(&key, || Err(())),
