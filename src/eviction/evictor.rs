@@ -4,7 +4,9 @@ use super::fifo::{Chunk, MAX_CHUNK};
 use super::lane::{Lane, Middle};
 use super::policy::{QUEUES, Queue, Verdict};
 use crate::sync::{Padded, Relaxed, random_u32, spin_loop};
-use crate::table::{EntryRef, Held, Ident, Node, PerThread, Reader, SHARDS, Slot, TryLock, Writer};
+use crate::table::{
+    EntryRef, Held, Ident, KeyHash, Node, PerThread, Reader, SHARDS, Slot, TryLock, Writer,
+};
 
 /// Tries for the middle's lock, which is held for a few moves, before doing without.
 const TRIES: usize = if cfg!(loom) { 1 } else { 32 };
@@ -36,6 +38,16 @@ impl Evictor {
         table: &'w Writer<'t, K, V, P>,
     ) -> Turn<'w, 't, K, V, P> {
         Turn { evictor: self, lane: self.lanes.lock_own(), table }
+    }
+
+    /// Starts fetching what the admission of this key will read.
+    #[inline]
+    pub(crate) fn prefetch_history(&self, hash: KeyHash) {
+        if !cfg!(loom)
+            && let Some(lane) = self.lanes.own().try_lock()
+        {
+            lane.policy.prefetch(hash);
+        }
     }
 
     /// Takes back one thread's tickets, and drops some dead ones. Threads take turns.
@@ -164,6 +176,7 @@ impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
         }
         if let Some(ahead) = head.get(ENTRY_LEAD) {
             self.table.prefetch_node(ahead.hash());
+            self.lane.policy.prefetch(ahead.hash());
         }
         Some((queue, ticket))
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::odometer::Stamp;
 use crate::sync::random_u32;
-use crate::table::KeyHash;
+use crate::table::{KeyHash, prefetch};
 
 const RECORDS_PER_ENTRY: usize = 2;
 const WAYS: usize = 4;
@@ -70,6 +70,11 @@ impl Ghost {
             hand: Stamp::from_low_bits(record >> TURNOVER_BITS),
             dearness: (record >> DEARNESS_SHIFT & MAX_DEARNESS) as u8,
         })
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) {
+        prefetch(std::ptr::from_ref(self.locate(hash).0).cast());
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use super::window::{WindowShare, WindowSize};
 use super::worth::{Appraiser, Cost, SharedAppraiser};
 use crate::expiry::load_time_of;
 use crate::sync::Relaxed;
-use crate::table::{Entry, EntryRef, Ident};
+use crate::table::{Entry, EntryRef, Ident, KeyHash};
 
 const MAX_USES: u8 = 3;
 
@@ -107,6 +107,14 @@ impl Policy {
         self.turnover.exchange(&mut shared.turnover, tickets);
         self.window.exchange(&mut shared.window, tickets);
         self.appraiser.exchange(&mut shared.appraiser);
+    }
+
+    /// Starts fetching what admitting or judging this key will touch.
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) {
+        if let Some(ghost) = &self.ghost {
+            ghost.prefetch(hash);
+        }
     }
 
     #[inline]

@@ -103,6 +103,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
             (key, flight)
         };
         let Some(slot) = writer.slot(hash, |node| key.equivalent(node.key())) else {
+            store.evictor.prefetch_history(hash);
             let (key, flight) = new_load(false);
             let load = writer.start_load(Ident::new(hash, 0), key, flight);
             return load.map_or(Look::Raced, |load| Look::Decided(Step::Lead(load, None)));

@@ -89,16 +89,19 @@ impl<'s, K, V> Edit<'s, K, V> {
             let is_cleared = slot.is_none_or(|slot| self.remove(&slot, RemovalCause::Replaced));
             return if is_cleared { Put::Unfit(draft) } else { Put::Raced(draft) };
         }
-        let shard = new.ident.hash().shard();
+        let hash = new.ident.hash();
         let put = match slot {
             Some(slot) => slot.put(draft).map(|stored| (stored, slot.node.entry())),
-            None => self.insert(draft).map(|stored| (stored, None)),
+            None => {
+                store.evictor.prefetch_history(hash);
+                self.insert(draft).map(|stored| (stored, None))
+            }
         };
         let (stored, old) = match put {
             Ok(stored_and_old) => stored_and_old,
             Err(draft) => return Put::Raced(draft),
         };
-        store.deadlines.note(shard, if is_revoked(stored) { 0 } else { deadline });
+        store.deadlines.note(hash.shard(), if is_revoked(stored) { 0 } else { deadline });
         self.tally.count(Counter::Entries);
         let owed = countable(stored.weight());
         match old {

@@ -59,7 +59,7 @@ pub(crate) struct Store<K, V> {
     pub counters: Counters,
     pub expiry: Expiry,
     pub budget: Budget,
-    evictor: Evictor,
+    pub evictor: Evictor,
     pub deadlines: Deadlines,
     pub hooks: Hooks<K, V>,
     /// Whether a weigher, `ttl_by`, `tags_by` or `time_to_idle` has a say in new entries.

@@ -40,6 +40,7 @@ pub(crate) use marks::{Mark, Marks};
 pub(crate) use once_box::OnceBox;
 pub(crate) use pending::Pending;
 pub(crate) use per_thread::PerThread;
+pub(crate) use prefetch::prefetch;
 pub(crate) use reader::{Reader, STRIDE};
 pub(crate) use shards::Table;
 pub(crate) use try_lock::{Held, TryLock};

@@ -2,7 +2,7 @@
 
 /// Starts fetching the line at `address`, which need not be valid.
 #[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
+pub(crate) fn prefetch(address: *const u8) {
     #[cfg(all(target_arch = "x86_64", not(herdless_portable)))]
     // SAFETY: a prefetch never faults, whatever the address, and every x86-64 CPU has SSE.
     unsafe {
