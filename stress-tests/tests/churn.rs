@@ -14,6 +14,7 @@ const SMALL: Shape = Shape {
     spread: Spread::OneShard,
     has_hooks: true,
     mischief: Mischief { yields: 100, panics: 60 },
+    plain_reads: 40,
     calls_per_sweep: 1_000,
 };
 

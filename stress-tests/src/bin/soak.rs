@@ -44,7 +44,8 @@ fn main() {
         spread: Spread::Even,
         has_hooks: true,
         mischief: Mischief { yields: 0, panics: 4 },
-        calls_per_sweep: 100_000,
+        plain_reads: 240,
+        calls_per_sweep: 300_000,
     };
     let (churn, started) = (Churn::new(shape, |builder| builder), Instant::now());
     let calls_per_round = u64::from(millions) * 1_000_000 / ROUNDS as u64;

@@ -36,6 +36,8 @@ pub struct Shape {
     pub has_hooks: bool,
     /// How often user code misbehaves.
     pub mischief: Mischief,
+    /// How many calls of `read` there are for every 60 other calls.
+    pub plain_reads: u32,
     /// One call in this many works on the whole cache, as `clear` does.
     pub calls_per_sweep: u32,
 }

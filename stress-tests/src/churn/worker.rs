@@ -70,7 +70,7 @@ impl<'a> Worker<'a> {
         let key = Key(fastrand::u32(..shape.keys) >> fastrand::u32(..=shape.keys.ilog2()));
         let floor = audit.finished(&key);
         let check = |value: &Value| self.check_stored(&key, value, floor);
-        match fastrand::u8(..100) {
+        match fastrand::u32(..60 + shape.plain_reads) {
             0..16 if self.write(&key, floor) => {}
             16..18 => {
                 let one_off = Key(fastrand::u32(shape.keys..));
