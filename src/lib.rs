@@ -86,3 +86,7 @@ pub use sync::stepped;
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/fleet.md")]
 struct FleetManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
