@@ -58,7 +58,8 @@ impl<'t, K, V, P> Reader<'t, K, V, P> {
         let groups = self.groups(hash.shard())?;
         match groups.glance(hash) {
             Ok(place) => {
-                if let Some((node, entry)) = self.node(place).and_then(Node::with_plain_entry)
+                // SAFETY: as in `node`.
+                if let Some((node, entry)) = unsafe { Node::with_plain_entry(place.word) }
                     && is_key(&entry.key)
                 {
                     return Some((node, entry));

@@ -60,6 +60,12 @@ impl Word {
         Self(self.0.map_addr(|address| address & !FROZEN))
     }
 
+    /// An entry with no load, in a slot that is not frozen: the word is then just its address.
+    #[inline(always)]
+    fn as_plain_entry<K, V>(self) -> Option<*mut Entry<K, V>> {
+        (self.0.addr() & (NO_NODE | FROZEN) == 0).then_some(self.0.cast())
+    }
+
     #[inline(always)]
     pub fn is_node(self) -> bool {
         self.kind() != NO_NODE
@@ -108,6 +114,20 @@ impl<'r, K, V, P> Node<'r, K, V, P> {
         word.is_node().then_some(Self { word, _borrows: PhantomData })
     }
 
+    /// [`new`](Self::new) and [`entry`](Self::entry) in one test, for the words that nearly all hits find.
+    ///
+    /// # Safety
+    ///
+    /// As for `new`.
+    #[inline(always)]
+    pub(super) unsafe fn with_plain_entry(word: Word) -> Option<(Self, EntryRef<'r, K, V>)> {
+        let entry = word.as_plain_entry()?;
+        // SAFETY: as in `entry`.
+        Some((Self { word, _borrows: PhantomData }, unsafe {
+            EntryRef::new(NonNull::new_unchecked(entry))
+        }))
+    }
+
     #[inline]
     pub(crate) fn entry(self) -> Option<EntryRef<'r, K, V>> {
         let entry = match self.word.kind() {
@@ -118,15 +138,6 @@ impl<'r, K, V, P> Node<'r, K, V, P> {
         // SAFETY: a word of either kind owns a reference to that entry, which is given up only
         // through the garbage, after the pin of `new`'s contract has ended.
         Some(unsafe { EntryRef::new(NonNull::new_unchecked(entry)) })
-    }
-
-    /// [`entry`](Self::entry) in one test, for a value with no load in a slot that is not frozen.
-    #[inline(always)]
-    pub(super) fn with_plain_entry(self) -> Option<(Self, EntryRef<'r, K, V>)> {
-        let is_plain = self.word.0.addr() & (NO_NODE | FROZEN) == 0;
-        // SAFETY: as in `entry`; with no bit set, the word is the entry's address.
-        is_plain
-            .then(|| (self, unsafe { EntryRef::new(NonNull::new_unchecked(self.word.0.cast())) }))
     }
 
     #[inline]
