@@ -26,6 +26,8 @@
 //! | `metrics` | `herdless_*` counters, gauges and a load-time histogram for the `metrics` crate |
 //! | `tracing` | a `load` span around each loader, and a warning for each failure |
 
+#![cfg_attr(loom, allow(clippy::modulo_one, reason = "a model has one shard"))]
+
 // Imports point one way: each module uses only those above it in this list.
 mod sync;
 
@@ -79,6 +81,9 @@ pub use store::{Compute, RemovalCause};
 #[cfg(all(doctest, feature = "tokio"))]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+#[cfg(loom)]
+#[doc(hidden)]
+pub use sync::modelled::before_seq_cst_load;
 #[cfg(herdless_steps)]
 #[doc(hidden)]
 pub use sync::stepped;

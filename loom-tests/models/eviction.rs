@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use herdless::RemovalCause;
 
 use crate::fixtures::*;
-use crate::harness::{check, check_with, race};
+use crate::harness::{check, race};
 
 const NEWCOMER: Key = OTHERS[0];
 
@@ -80,7 +80,7 @@ fn a_miss_after_eviction_joins_the_refresh() {
 
 #[test]
 fn two_writers_stay_within_the_capacity() {
-    check_with(1, || {
+    check(|| {
         let removals = Removals::default();
         let cache = filled(removals.of(builder(1)), &[KEY]);
         race(&cache, evict, |cache| put(cache, OTHERS[1], NEW));
@@ -98,17 +98,26 @@ fn a_write_against_a_smaller_capacity() {
     });
 }
 
+/// Races a write that needs room with `free`, which gives some back. All of it must stay usable.
+fn no_capacity_is_mislaid(free: fn(&Cache)) {
+    const HEAVY: u32 = 0;
+    let weigh = |_: &Key, value: &Value| 1 + u64::from(value.number() == HEAVY);
+    let cache = filled(builder(3).weigher(weigh), &[OTHERS[1]]);
+    // Leaves the budget believing that some thread's purse holds capacity.
+    put(&cache, KEY, HEAVY);
+    cache.invalidate(&KEY);
+    put(&cache, KEY, HEAVY);
+    race(&cache, evict, free);
+    (cache.len()..3).for_each(|spare| put(&cache, 10 + spare as Key, NEW));
+    assert_eq!(audited(&cache).len(), 3);
+}
+
 #[test]
-fn freed_capacity_is_never_mislaid() {
-    check(|| {
-        let cache = filled(builder(2), &[KEY, OTHERS[1]]);
-        // Leaves the budget believing that some thread's purse holds capacity.
-        cache.invalidate(&KEY);
-        put(&cache, KEY, OLD);
-        race(&cache, evict, |cache| cache.invalidate(&KEY));
-        if cache.len() < 2 {
-            put(&cache, OTHERS[2], NEW);
-        }
-        assert_eq!(audited(&cache).len(), 2);
-    });
+fn the_capacity_that_a_removal_frees_is_usable() {
+    check(|| no_capacity_is_mislaid(|cache| cache.invalidate(&KEY)));
+}
+
+#[test]
+fn the_capacity_that_a_lighter_value_frees_is_usable() {
+    check(|| no_capacity_is_mislaid(|cache| put(cache, KEY, NEW)));
 }

@@ -109,6 +109,13 @@ pub fn roomy(keys: &[Key]) -> Cache {
     filled(builder(ROOMY), keys)
 }
 
+/// An empty cache whose one group has both slots free.
+pub fn emptied() -> Cache {
+    let cache = roomy(&OTHERS[..1]);
+    cache.invalidate(&OTHERS[0]);
+    cache
+}
+
 pub fn colliding(keys: &[Key]) -> Cache {
     filled(builder(ROOMY).hasher(Hashes::Colliding), keys)
 }

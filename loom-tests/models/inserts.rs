@@ -1,6 +1,8 @@
 //! Racing inserts of one key: claim a slot, announce it, and revoke the rivals.
 
-use herdless::Compute;
+use std::hash::{Hash, Hasher};
+
+use herdless::{Compute, ManualClock};
 
 use crate::fixtures::*;
 use crate::harness::{check, check_with, race, race3};
@@ -39,11 +41,7 @@ fn into_an_empty_shard() {
 
 #[test]
 fn into_two_slots_of_one_group() {
-    check(|| {
-        let cache = roomy(&OTHERS[..1]);
-        cache.invalidate(&OTHERS[0]);
-        one_insert_wins(&cache, None);
-    });
+    check_with(1, || one_insert_wins(&emptied(), None));
 }
 
 #[test]
@@ -61,11 +59,66 @@ fn across_an_overflowed_group() {
     });
 }
 
+/// A key whose `Eq` loom can watch.
+struct WatchedKey(Value);
+
+impl Clone for WatchedKey {
+    fn clone(&self) -> Self {
+        Self(Value::new(self.0.number()))
+    }
+}
+
+impl PartialEq for WatchedKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.number() == other.0.number()
+    }
+}
+
+impl Eq for WatchedKey {}
+
+impl Hash for WatchedKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        KEY.hash(hasher);
+    }
+}
+
+#[test]
+fn a_rival_that_is_too_late_to_revoke_reads_a_whole_key() {
+    check_with(1, || {
+        let key = || WatchedKey(Value::new(1));
+        let builder = herdless::Cache::builder(ROOMY).clock(ManualClock::new());
+        let cache = builder.hasher(Hashes::Colliding).build().unwrap();
+        cache.insert(key(), ());
+        cache.invalidate(&key());
+        let put = move |cache: &herdless::Cache<_, _, _>| {
+            cache.compute(&key(), |_| Compute::Put(()));
+        };
+        // The announcement publishes the first key, but not the one that replaces it.
+        race(&cache, put, move |cache| (put(cache), put(cache)));
+        assert_eq!(cache.len(), 1);
+    });
+}
+
+/// The inner write finds its thread's garbage bin taken, and borrows the next thread's.
+#[test]
+fn a_write_from_inside_another_write() {
+    check(|| {
+        let cache = roomy(&[KEY, OTHERS[0]]);
+        let nested = |cache: &Cache| {
+            cache.compute(&KEY, |_| {
+                put(cache, KEY, NEW);
+                Compute::Keep
+            });
+        };
+        race(&cache, nested, |cache| put(cache, OTHERS[0], NEW));
+        assert_eq!(audited(&cache), [(KEY, NEW), (OTHERS[0], NEW)]);
+    });
+}
+
 #[test]
 fn three_at_once() {
     check_with(1, || {
-        let cache = roomy(&OTHERS[..1]);
-        cache.invalidate(&OTHERS[0]);
+        let cache = emptied();
         let won = race3(
             &cache,
             |cache| put_if_absent(cache, 1),

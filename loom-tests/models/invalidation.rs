@@ -2,10 +2,8 @@
 
 use std::rc::Rc;
 
-use loom::sync::atomic::Ordering::{Relaxed, SeqCst};
-use loom::sync::atomic::{AtomicU32, fence};
-
-use herdless::Compute;
+use herdless::{Compute, before_seq_cst_load};
+use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::fixtures::*;
 use crate::harness::{check, check_with, race};
@@ -85,15 +83,13 @@ fn racing_first_users_of_a_tag_share_its_mark() {
 
 /// One thread changes the source and invalidates, while another starts a load. Either the load is
 /// found, or it reads the new data.
-fn leaves_no_old_data(builder: Builder, invalidate: fn(&Cache)) {
-    let cache = filled(builder, &OTHERS[..1]);
+fn leaves_no_old_data(cache: Cache, invalidate: fn(&Cache)) {
     let shared = (cache.clone(), Rc::new(AtomicU32::new(OLD)));
     race(
         &shared,
         |(cache, source)| {
             let loader = || {
-                // Stands for a SeqCst load, which loom would weaken.
-                fence(SeqCst);
+                before_seq_cst_load();
                 Ok::<_, Refused>(Value::new(source.load(Relaxed)))
             };
             cache.get_or_load_entry(&KEY, loader).unwrap();
@@ -110,23 +106,27 @@ fn leaves_no_old_data(builder: Builder, invalidate: fn(&Cache)) {
 
 #[test]
 fn invalidate_leaves_no_old_data() {
-    check(|| leaves_no_old_data(builder(ROOMY), |cache| cache.invalidate(&KEY)));
+    check(|| leaves_no_old_data(emptied(), |cache| cache.invalidate(&KEY)));
+}
+
+/// Here it is a rebuild that publishes the load.
+#[test]
+fn invalidate_leaves_no_old_data_in_a_new_shard() {
+    check(|| leaves_no_old_data(roomy(&[]), |cache| cache.invalidate(&KEY)));
 }
 
 #[test]
 fn compute_leaves_no_old_data() {
-    let remove = |cache: &Cache| drop(cache.compute(&KEY, |_| Compute::Remove));
-    check(move || leaves_no_old_data(builder(ROOMY), remove));
+    check(|| leaves_no_old_data(emptied(), |cache| drop(cache.compute(&KEY, |_| Compute::Remove))));
 }
 
 #[test]
-fn clear_leaves_no_old_data() {
-    check(|| leaves_no_old_data(builder(ROOMY), Cache::clear));
+fn a_predicate_leaves_no_old_data() {
+    let invalidate = |cache: &Cache| cache.invalidate_if(|&key, _| key == KEY);
+    check(move || leaves_no_old_data(roomy(&OTHERS[..1]), invalidate));
 }
 
 #[test]
 fn a_tag_leaves_no_old_data() {
-    // Only the key has the tag, so the load also has to register it.
-    let tags = |key: &Key| (*key == KEY).then_some(TAG);
-    check(move || leaves_no_old_data(builder(ROOMY).tags_by(tags), |it| it.invalidate_tag(TAG)));
+    check(|| leaves_no_old_data(filled(tagged(), &[]), |cache| cache.invalidate_tag(TAG)));
 }

@@ -8,12 +8,12 @@ use crate::harness::{check, check_with, race, race3};
 #[test]
 fn a_miss_has_one_leader() {
     check(|| {
-        let cache = roomy(&OTHERS[..1]);
+        let cache = emptied();
         let (first, second) =
             race(&cache, |cache| load(cache, 1).unwrap(), |cache| load(cache, 2).unwrap());
         assert_eq!(first, second);
         assert_eq!(cache.stats().loads, 1);
-        assert_eq!(audited(&cache), [(KEY, first), (OTHERS[0], OLD)]);
+        assert_eq!(audited(&cache), [(KEY, first)]);
     });
 }
 
@@ -42,12 +42,21 @@ fn a_caller_that_arrives_during_the_commit_shares_it() {
 /// Loom reports a waiter that sleeps for ever as a deadlock.
 #[test]
 fn no_wake_up_is_lost() {
-    check_with(3, || {
-        let cache = roomy(&[]);
-        let (leader, waiter) = (Call::start(&cache, Ok(LOADED)), Call::start(&cache, Ok(NEW)));
-        let answers = race(&(), |()| leader.finish().unwrap(), |()| waiter.finish().unwrap());
-        assert_eq!(answers, (LOADED, LOADED));
-    });
+    check_with(3, || the_waiter_gets_the_result(|_| ()));
+}
+
+/// The result never enters the table, so only the signal publishes it.
+#[test]
+fn a_load_that_was_cut_loose_still_answers_its_waiter() {
+    check(|| the_waiter_gets_the_result(|cache| cache.invalidate(&KEY)));
+}
+
+fn the_waiter_gets_the_result(meanwhile: fn(&Cache)) {
+    let cache = roomy(&[]);
+    let (leader, waiter) = (Call::start(&cache, Ok(LOADED)), Call::start(&cache, Ok(NEW)));
+    meanwhile(&cache);
+    let answers = race(&(), |()| leader.finish().unwrap(), |()| waiter.finish().unwrap());
+    assert_eq!(answers, (LOADED, LOADED));
 }
 
 #[test]
@@ -102,7 +111,15 @@ fn a_failure_reaches_its_waiter_and_is_not_cached() {
     check(|| {
         let cache = roomy(&[]);
         let leader = Call::start(&cache, Err(Refused));
-        let (led, waited) = race(&cache, |_| leader.finish(), |cache| load(cache, NEW));
+        let (led, waited) = race(
+            &cache,
+            |_| leader.finish(),
+            |cache| {
+                // A caller that is too late to join cannot count on a new pin's fence.
+                let _pinned = cache.pin();
+                load(cache, NEW)
+            },
+        );
         assert!(matches!(led, Err(LoadError::Loader(_))));
         assert!(matches!(waited, Ok(NEW) | Err(LoadError::Loader(_))));
         assert_eq!(load(&cache, NEW).unwrap(), NEW);

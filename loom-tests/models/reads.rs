@@ -3,7 +3,7 @@
 use herdless::Compute;
 
 use crate::fixtures::*;
-use crate::harness::{check, check_with, race};
+use crate::harness::{check, check_with, race, race3};
 
 #[test]
 fn a_read_against_a_replace_sees_one_whole_value() {
@@ -57,19 +57,19 @@ fn a_value_is_not_freed_under_its_reader() {
 #[test]
 fn a_grace_period_that_another_thread_ends_still_covers_the_reader() {
     check_with(1, || {
-        // The removal of a heavy value starts its grace period at once. The second cache's garbage
-        // lets the reader drive the collector without touching the first one's.
-        let caches = [filled(builder(ROOMY).weigher(|_, _| ROOMY), &[KEY]), roomy(&[KEY])];
-        caches[1].invalidate(&KEY);
-        race(
+        // The removal of a heavy value starts its grace period at once. The one in the second
+        // cache drives the collector, without touching the first cache's garbage.
+        let caches = [(); 2].map(|()| filled(builder(ROOMY).weigher(|_, _| ROOMY), &[KEY]));
+        race3(
             &caches,
-            |[cache, second]| {
+            |[cache, _]| {
                 cache.read(&KEY, |value| {
                     loom::thread::yield_now();
                     value.number()
-                });
-                second.run_maintenance();
+                })
             },
+            // This one comes second, so that loom runs it straight after the reader.
+            |[_, second]| second.invalidate(&KEY),
             |[cache, _]| cache.invalidate(&KEY),
         );
     });

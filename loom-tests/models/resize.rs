@@ -42,8 +42,7 @@ fn two_rebuilders_both_store_their_key() {
 #[test]
 fn an_insert_survives_a_shrink() {
     check(|| {
-        let cache = roomy(&[NEIGHBOUR]);
-        cache.invalidate(&NEIGHBOUR);
+        let cache = emptied();
         race(&cache, |cache| put(cache, KEY, NEW), |cache| cache.invalidate_if(|_, _| false));
         assert_eq!(audited(&cache), [(KEY, NEW)]);
     });

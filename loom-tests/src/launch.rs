@@ -21,9 +21,9 @@ fn main() -> ExitCode {
 fn launch() -> Result<(), Box<dyn Error>> {
     let mut arguments = env::args().skip(1);
     let suite = arguments.next().unwrap_or_default();
-    let flags = match suite.as_str() {
-        "models" => "--cfg loom --cfg crossbeam_loom",
-        "steps" => "--cfg herdless_steps",
+    let (flags, targets) = match suite.as_str() {
+        "models" => ("--cfg loom --cfg crossbeam_loom", &["--test=models"][..]),
+        "steps" => ("--cfg herdless_steps", &["--test=hits", "--test=stopped"][..]),
         _ => return Err("usage: launch models|steps [TEST ARGUMENTS]".into()),
     };
     // A folder of its own, so that neither build undoes or waits for the other.
@@ -32,8 +32,9 @@ fn launch() -> Result<(), Box<dyn Error>> {
 
     let mut cargo = Command::new(env!("CARGO"))
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args(["test", "--test", &suite, "--profile", "loom", "--target-dir"])
+        .args(["test", "--profile", "loom", "--target-dir"])
         .arg(target.join(&suite))
+        .args(targets)
         .arg("--")
         .args(arguments)
         .env("RUSTFLAGS", flags)
@@ -45,7 +46,10 @@ fn launch() -> Result<(), Box<dyn Error>> {
     if !cargo.wait()?.success() {
         return Err(format!("the {suite} failed").into());
     }
-    if report.lines().any(|line| line == "running 0 tests") {
+    let has_tests = |line: &str| {
+        line.ends_with(": test") || line.starts_with("running ") && line != "running 0 tests"
+    };
+    if !report.lines().any(has_tests) {
         return Err(format!("none of the {suite} ran").into());
     }
     Ok(())

@@ -1,6 +1,8 @@
 //! Promise 4: housekeeping aside, a settled hit writes no line that another thread uses, and
 //! allocates nothing.
 
+#![cfg(herdless_steps)]
+
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -17,8 +19,8 @@ use herdless::{Cache, CacheBuilder};
 const KEYS: u64 = 100;
 const HITS: usize = 20_000;
 
-/// One hit in a thousand may tidy up.
-const HOUSEKEEPING: usize = HITS / 1_000;
+/// About one hit in a thousand tidies up, and a few more may run the epoch collector.
+const HOUSEKEEPING: usize = HITS / 500;
 
 /// Two cache lines, since processors fetch them in pairs.
 const LINE: usize = 128;

@@ -1,5 +1,7 @@
 //! Promises 4 and 6: a thread stopped at any step holds nobody up, and the capacity still holds.
 
+#![cfg(herdless_steps)]
+
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::future::poll_fn;

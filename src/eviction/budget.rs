@@ -79,7 +79,8 @@ impl Budget {
     pub(crate) fn deposit(&self, amount: i64) {
         self.purses.own().fetch_add(amount, SeqCst);
         if !self.any_purse.load(SeqCst) {
-            self.any_purse.store(true, SeqCst);
+            // Relaxed: a collector that overwrites this comes after our load, so it sees the purse.
+            self.any_purse.store(true, Relaxed);
         }
     }
 

@@ -6,7 +6,7 @@ use super::limiter::QueuePlace;
 use super::signal::Signal;
 use crate::clock::{NEVER, Nanos};
 use crate::error::Failure;
-use crate::sync::{AcqRel, AtomicU8, AtomicU64, Relaxed};
+use crate::sync::{Acquire, AtomicU8, AtomicU64, Relaxed, Release};
 use crate::table::{Marks, OnceBox, Pending, SharedEntry};
 
 /// A load as it stands in its key's slot.
@@ -61,8 +61,9 @@ impl<K, V> Flight<K, V> {
     /// Asks for the outcome to be kept. False if it is too late for that.
     pub(crate) fn join(&self) -> bool {
         self.signal();
-        // AcqRel pairs with `finish`: it sees our signal, or we see what it did to the table.
-        self.status.fetch_or(JOINED, AcqRel) & FINISHED == 0
+        // Acquire pairs with `finish`: if we are late, we see what it did to the table. The signal
+        // needs no ordering from here, since its box settles on one whoever fills it.
+        self.status.fetch_or(JOINED, Acquire) & FINISHED == 0
     }
 
     /// Set only if somebody has [joined](Self::join).
@@ -73,8 +74,8 @@ impl<K, V> Flight<K, V> {
     /// Wakes the waiters. Only the first call counts, and returns true.
     #[inline]
     pub(crate) fn finish(&self, outcome: impl FnOnce() -> Outcome<K, V>) -> bool {
-        // AcqRel pairs with `join`.
-        let status = self.status.fetch_or(FINISHED, AcqRel);
+        // Release pairs with the Acquire in `join`.
+        let status = self.status.fetch_or(FINISHED, Release);
         if status == JOINED {
             self.signal().set(outcome());
         }

@@ -2,7 +2,7 @@
 //! that report each atomic step under `cfg(herdless_steps)`. See `docs/models.md`.
 
 #[cfg(loom)]
-mod modelled;
+pub(crate) mod modelled;
 #[cfg(not(loom))]
 #[cfg_attr(herdless_steps, allow(unused_imports))]
 mod native;

@@ -72,8 +72,8 @@ impl Watch {
             token.notify_one();
             self.last_loads.lock().unwrap()[racer] = Some(token);
         }
-        if order == SeqCst && HAS_SEQ_CST_WRITE.with(Cell::take) {
-            fence(SeqCst);
+        if order == SeqCst {
+            before_seq_cst_load();
         }
     }
 
@@ -84,6 +84,13 @@ impl Watch {
         if order == SeqCst {
             HAS_SEQ_CST_WRITE.with(|has_write| has_write.set(true));
         }
+    }
+}
+
+/// Makes the load that follows act as SeqCst. Models call it for atomics of their own.
+pub fn before_seq_cst_load() {
+    if HAS_SEQ_CST_WRITE.with(Cell::take) {
+        fence(SeqCst);
     }
 }
 

@@ -107,7 +107,7 @@ impl<'t, K, V, P> Reader<'t, K, V, P> {
     #[inline]
     pub(super) fn groups(&self, shard: usize) -> Option<Groups<'_>> {
         // SAFETY: groups that are current under our pin are freed only after it. Acquire pairs
-        // with the Release in `rebuild`, which follows the filling of the groups.
+        // with the CAS in `rebuild`, which follows the filling of the groups.
         unsafe { Groups::new(self.table.shards[shard].load(Acquire)) }
     }
 

@@ -10,7 +10,7 @@ use super::group::{Group, Groups, Place, SLOTS};
 use super::hash::KeyHash;
 use super::word::{Node, Word};
 use super::writer::Writer;
-use crate::sync::{Relaxed, Release};
+use crate::sync::{Relaxed, SeqCst};
 
 /// A new shard has at most this many nodes for each group, and more than half as many.
 const FILL: usize = SLOTS.div_ceil(2);
@@ -73,11 +73,12 @@ impl<K, V, P> Writer<'_, K, V, P> {
             newcomer.inspect(|newcomer| place_privately(new, newcomer.hash, newcomer.word));
         }
 
-        // Release pairs with the Acquire in `Reader::groups`. The new slots take over the frozen
-        // ones' references. Our pin keeps `old`'s address from being reused.
+        // It releases the groups to `Reader::groups`, and is SeqCst as `AtomicWord::replace` is,
+        // because it may publish a newcomer. The new slots take over the frozen ones' references.
+        // Our pin keeps `old`'s address from being reused.
         let expected = old.map_or(ptr::null_mut(), Groups::packed);
         let won =
-            self.table.shards[shard].compare_exchange(expected, packed, Release, Relaxed).is_ok();
+            self.table.shards[shard].compare_exchange(expected, packed, SeqCst, Relaxed).is_ok();
         let unlinked = if won { old } else { new };
         let unlinked =
             unlinked.and_then(|groups| NonNull::new(groups.as_slice_ptr())).map(OldGroups);

@@ -1,6 +1,0 @@
-//! Tests that watch, or stop at, each atomic step of the real cache. Run them with `cargo steps`.
-
-#![cfg(herdless_steps)]
-
-mod hits;
-mod stopped;
