@@ -143,7 +143,8 @@ where
 
     /// Hears once of each load that fails, including refreshes whose error no caller sees.
     ///
-    /// Callers may bring loaders with different error types, so the type is erased:
+    /// Callers may bring loaders with different error types, so the type is erased. To print the
+    /// message of an `anyhow::Error` or of your own type, downcast to it:
     ///
     /// ```
     /// # let _ = herdless::Cache::<String, u64>::builder(10)
@@ -161,7 +162,8 @@ where
         self
     }
 
-    /// Gives each key its tags for [`Cache::invalidate_tag`]. Tags are compared as text.
+    /// Gives each key its tags for [`Cache::invalidate_tag`]. Tags are compared as text. They
+    /// cannot borrow from the key, so clone a `String` field.
     ///
     /// ```
     /// let counts = herdless::Cache::<(&str, u32), u64>::builder(100)
@@ -189,8 +191,9 @@ where
     }
 
     /// For this long after its TTL, serves a value if its reload fails, times out or is refused.
-    /// Failed reloads are then retried, by one caller while the rest get the old value, at gaps that grow from 250 ms to 4 s. A value that ran out
-    /// of [`time_to_idle`](Self::time_to_idle) is never served stale.
+    /// Failed reloads are then retried at gaps that grow from 250 ms to 4 s, by one caller while the
+    /// rest get the old value. A value that ran out of [`time_to_idle`](Self::time_to_idle) is never
+    /// served stale.
     pub fn stale_if_error(mut self, window: Duration) -> Self {
         self.settings.stale_if_error = window;
         self
@@ -255,7 +258,7 @@ where
     ///
     /// # Errors
     ///
-    /// If a setting is out of range, or would do nothing. The error names it.
+    /// If a setting is out of range, or this kind of cache cannot use it. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
         ConfigError::unless(
             self.settings.stale_while_revalidate.is_none(),

@@ -8,6 +8,10 @@ use equivalent::Equivalent;
 ///
 /// It holds for `K` itself if that is `Clone`, for `str` with `String`, `Arc<str>` or `Box<str>`
 /// keys, for slices likewise, and for your own [`Equivalent`] type if it is `Clone + Into<K>`.
+#[diagnostic::on_unimplemented(
+    message = "a `&{Self}` cannot be turned into a key of type `{K}`",
+    note = "a call that may store a value needs a key that is `Clone`, or a borrowed form that converts into it"
+)]
 pub trait ToKey<K>: Hash + Equivalent<K> {
     /// An owned key that is equivalent to this one.
     fn to_key(&self) -> K;

@@ -121,6 +121,30 @@ impl<K, V, S> Cache<K, V, S> {
     }
 
     /// A handle that does not keep the cache alive, for listeners, loaders and values to hold.
+    ///
+    /// A listener is made before its cache, so hand it the handle through a `OnceLock`:
+    ///
+    /// ```
+    /// use herdless::{Cache, WeakCache};
+    /// use std::sync::{Arc, OnceLock};
+    ///
+    /// let handle = Arc::new(OnceLock::<WeakCache<String, u64>>::new());
+    /// let for_listener = Arc::clone(&handle);
+    /// let counts = Cache::<String, u64>::builder(100)
+    ///     .on_removal(move |_, _, _| {
+    ///         if let Some(counts) = for_listener.get().and_then(WeakCache::upgrade) {
+    ///             counts.invalidate("all");
+    ///         }
+    ///     })
+    ///     .build()?;
+    /// handle.get_or_init(|| counts.downgrade());
+    ///
+    /// counts.insert("all".to_owned(), 12);
+    /// counts.insert("paid".to_owned(), 7);
+    /// counts.invalidate("paid");
+    /// assert!(counts.is_empty());
+    /// # Ok::<(), herdless::ConfigError>(())
+    /// ```
     pub fn downgrade(&self) -> WeakCache<K, V, S>
     where
         S: Clone,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 
 use equivalent::Equivalent;
@@ -269,6 +270,10 @@ impl<K, V, E, S> fmt::Debug for LoadingCache<K, V, E, S> {
         f.debug_tuple("LoadingCache").field(&self.cache).finish()
     }
 }
+
+// As for `Cache`. A loader's panic stays on its own task.
+impl<K, V, E, S: UnwindSafe> UnwindSafe for LoadingCache<K, V, E, S> {}
+impl<K, V, E, S: RefUnwindSafe> RefUnwindSafe for LoadingCache<K, V, E, S> {}
 
 /// A handle from [`LoadingCache::downgrade`].
 pub struct WeakLoadingCache<K, V, E, S = DefaultHasher> {
