@@ -50,7 +50,7 @@ where
     ///
     /// # Errors
     ///
-    /// As for [`LoadingCache::get`]. When another node's load fails, a waiting node loads next.
+    /// As for [`LoadingCache::get`]. When another node's load fails, the longest waiter loads next.
     #[inline]
     pub fn get<Q: ToKey<K> + ?Sized>(
         &self,

@@ -84,7 +84,8 @@ pub struct FleetBuilder {
 
 impl FleetBuilder {
     /// The longest wait for one answer from Redis; 250 ms by default. After it a read loads
-    /// locally, and a write returns `Err`.
+    /// locally, and a write returns `Err`. Beyond 256 requests at once the rest queue first, for
+    /// at most 8 times this.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
         self
@@ -105,7 +106,7 @@ impl FleetBuilder {
     }
 
     /// The largest record written to Redis, in bytes; 1 MiB by default. A larger value is still
-    /// returned and cached locally, but each node loads it for itself.
+    /// returned and cached locally, but the nodes load it one after another.
     pub fn max_record_size(mut self, bytes: usize) -> Self {
         self.settings.max_record_size = bytes;
         self

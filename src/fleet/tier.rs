@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 
 use super::entries::{Shareable, record_of};
-use super::protocol::{Busy, Claim, Lease, Node, Subject, Wanted};
+use super::protocol::{Busy, Claim, Lease, Node, Place, Subject, Wanted};
 use super::wire::Record;
 use crate::error::Failure;
 use crate::flight::Load;
@@ -91,7 +91,7 @@ impl<'j, K: Shareable + Eq + Clone, V: Shareable> Resolver<'j, K, V> {
             Some(Inquiry { load, subject, wanted })
         });
         match inquiry {
-            Some(Some(inquiry)) => self.ask(inquiry).await,
+            Some(Some(inquiry)) => self.ask(inquiry, Place::default()).await,
             Some(None) => {
                 self.node.counters.unshared.bump();
                 Next::Load(Duty { load, lease: None })
@@ -100,10 +100,10 @@ impl<'j, K: Shareable + Eq + Clone, V: Shareable> Resolver<'j, K, V> {
         }
     }
 
-    async fn ask(&self, mut inquiry: Inquiry<'j, K, V>) -> Next<'j, K, V> {
+    async fn ask(&self, mut inquiry: Inquiry<'j, K, V>, place: Place) -> Next<'j, K, V> {
         let (load, counters) = (inquiry.load, &self.node.counters);
         loop {
-            match self.node.claim(&inquiry.subject, inquiry.wanted).await {
+            match self.node.claim(&inquiry.subject, inquiry.wanted, place).await {
                 Ok(Claim::Record { bytes, version, age, asked }) => {
                     let Some(store) = self.job.store.upgrade() else { return Next::Nothing };
                     let record = Record::decode(&bytes, &inquiry.subject.key);
@@ -129,7 +129,12 @@ impl<'j, K: Shareable + Eq + Clone, V: Shareable> Resolver<'j, K, V> {
                 }
                 Err(_error) => {
                     #[cfg(feature = "tracing")]
-                    tracing::debug!(target: "herdless", error = %_error, "loading without Redis");
+                    tracing::debug!(
+                        target: "herdless",
+                        namespace = self.node.namespace.as_str(),
+                        error = %_error,
+                        "loading without Redis"
+                    );
                     counters.fallbacks.bump();
                     return Next::Load(Duty { load, lease: None });
                 }
@@ -140,10 +145,7 @@ impl<'j, K: Shareable + Eq + Clone, V: Shareable> Resolver<'j, K, V> {
     async fn wait_out(&self, mut next: Next<'j, K, V>) -> Option<Duty<'j, K, V>> {
         loop {
             next = match next {
-                Next::Wait(inquiry, busy) => {
-                    busy.wait().await;
-                    self.ask(inquiry).await
-                }
+                Next::Wait(inquiry, busy) => self.ask(inquiry, busy.wait().await).await,
                 Next::Load(duty) => return Some(duty),
                 Next::Nothing => return None,
             }

@@ -22,7 +22,7 @@ use crate::store::Origin;
 /// Once one of these returns `Ok`, no later call on this node sees an older value, no load that
 /// began earlier can reach Redis, and the event is on its way to the other nodes.
 ///
-/// After an `Err` this node has dropped its copy, but Redis and the other nodes may still serve
+/// After an `Err` this node has dropped its old copy, but Redis and the other nodes may still serve
 /// the old value, to this node too. Call again. A call that has begun completes even if its future
 /// is dropped.
 impl<K, V, E, S> FleetCache<K, V, E, S>
@@ -90,9 +90,7 @@ where
         lifetime: Lifetime,
     ) -> Result<(), FleetError> {
         let inserted = self.try_insert(&key, value, lifetime).await;
-        if let Err(FleetError::Refused(_) | FleetError::Encoding(_) | FleetError::TooLarge { .. }) =
-            inserted
-        {
+        if let Err(FleetError::Encoding(_) | FleetError::TooLarge { .. }) = inserted {
             self.invalidate(&key).await?;
         }
         inserted

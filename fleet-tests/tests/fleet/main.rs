@@ -11,3 +11,4 @@ mod outage;
 mod randomized;
 mod records;
 mod support;
+mod telemetry;

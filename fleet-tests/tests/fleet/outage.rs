@@ -131,8 +131,10 @@ async fn a_full_server_still_answers_and_invalidates() {
     let (first, second) = (backend.node(&server.url()).await, backend.node(&server.url()).await);
     get(&first, "orders/stored").await;
     let call = backend.stall(&first, "orders/loading").await;
+    let waiting = queue_up(&backend.node(&server.url()).await, "orders/loading").await;
     server.run::<()>("CONFIG SET maxmemory 1");
     backend.switch(Mode::Answer);
+    assert_eq!(value_of(waiting).await, 1, "a full server still wakes waiters");
     assert_eq!((value_of(call).await, get(&first, "orders/new").await), (1, 1));
     assert_eq!((first.fleet_stats().unshared, first.fleet_stats().fallbacks), (1, 1));
     assert_eq!((get(&second, "orders/stored").await, second.fleet_stats().adopted), (1, 1));
@@ -146,6 +148,24 @@ async fn a_full_server_still_answers_and_invalidates() {
     server.run::<()>("CONFIG SET maxmemory 0");
     assert_eq!(get(&second, "orders/loading").await, 1, "the lease was freed");
     eventually_share(&first, &second).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cancelled_insert_that_a_full_server_refuses_still_invalidates() {
+    let (server, backend) = (server(), Backend::default());
+    let proxy = Proxy::to(&server).await;
+    let (writer, reader) = (backend.node(&proxy.url()).await, backend.node(&server.url()).await);
+    get(&reader, "k").await;
+    server.run::<()>("CONFIG SET maxmemory 1");
+    backend.set("k", 2);
+    proxy.hold(&[Lane::Replies]);
+    tokio::select! {
+        biased;
+        _ = writer.insert("k".to_owned(), 2) => unreachable!("no reply can arrive"),
+        () = eventually("a reply is held", || proxy.is_holding()) => proxy.hold(&[]),
+    }
+    eventually("the event arrives", || reader.fleet_stats().invalidations > 0).await;
+    assert_eq!(get(&reader, "k").await, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

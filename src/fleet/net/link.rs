@@ -14,6 +14,9 @@ use crate::fleet::error::FleetError;
 /// Requests in flight at once. The rest queue before their timeout starts, or a burst of misses
 /// would time itself out and fall on the backend.
 const WINDOW: usize = 256;
+/// The longest wait in that queue, in timeouts. Without it, a server that answers in time but too
+/// slowly would let the queue, and every caller's wait, grow without end.
+const LONGEST_QUEUEING: u32 = 8;
 
 pub(crate) struct Link {
     endpoint: Arc<Endpoint>,
@@ -52,7 +55,9 @@ impl Link {
     {
         let timeout = self.endpoint.settings.timeout;
         let timeouts_before = self.timeouts.load(Relaxed);
-        let _turn = self.window.acquire().await;
+        let longest = LONGEST_QUEUEING * timeout;
+        let turn = tokio::time::timeout(longest, self.window.acquire()).await;
+        let _turn = turn.map_err(|_| FleetError::TimedOut(longest))?;
         // A silent server must not cost the queue one timeout after another.
         if self.timeouts.load(Relaxed) != timeouts_before {
             return Err(FleetError::TimedOut(timeout));
@@ -93,7 +98,11 @@ impl Link {
     }
 
     /// Checks the session at each heartbeat, and replaces it when it fails.
-    pub(crate) async fn maintain(&self, unused_key: &str) -> Infallible {
+    pub(crate) async fn maintain(
+        &self,
+        unused_key: &str,
+        report: impl Fn(&FleetError),
+    ) -> Infallible {
         let settings = &self.endpoint.settings;
         let mut failures = 0_u32;
         loop {
@@ -107,8 +116,7 @@ impl Link {
                     continue;
                 };
                 let error = self.endpoint.explain(failure);
-                #[cfg(feature = "tracing")]
-                tracing::warn!(target: "herdless", %error, "reconnecting to Redis");
+                report(&error);
                 // A cluster's other shards may be fine, so its session serves until it is replaced.
                 if !session.is_cluster() {
                     self.state.send_replace(Err(error)).ok();
@@ -129,5 +137,25 @@ fn casts_doubt(failure: &Failure) -> bool {
         Failure::Redis(error) => {
             error.code().is_none() || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::fleet::settings::Settings;
+
+    /// As behind a server that answers each request just in time, but fewer than arrive.
+    #[tokio::test]
+    async fn a_request_gives_up_on_a_queue_that_does_not_reach_it() {
+        let settings = Settings { timeout: Duration::from_millis(1), ..Settings::default() };
+        let never_dialled = Endpoint::new("redis://127.0.0.1", None, settings).unwrap();
+        let link = Link::new(Arc::new(never_dialled));
+        let _in_flight = link.window.acquire_many(WINDOW as u32).await;
+        let request = link.request(|_| async { Ok(()) });
+        let answer = tokio::time::timeout(Duration::from_secs(5), request).await;
+        assert_eq!(answer, Ok(Err(FleetError::TimedOut(Duration::from_millis(8)))));
     }
 }

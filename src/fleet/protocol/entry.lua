@@ -6,6 +6,8 @@
 -- those generations joined. A generation is never created twice with the same value, so deleting
 -- one invalidates all that was stamped with it, and so does Redis evicting it.
 --
+-- A waiter's place in line is the time at which it first asked; 'awaited' holds the earliest.
+--
 -- Times are microseconds on this server's clock, and only durations leave it. Every operation
 -- may run twice, since a cluster client retries.
 
@@ -61,6 +63,17 @@ local stamp = current_stamp()
 local leased = lease and lease_stamp == stamp
 local held = leased and lease == token
 
+-- With nothing to adopt, every waiter wants the lease. It is kept briefly for the longest waiter,
+-- or the node nearest to Redis could win it every time.
+local function pass_lease_on(duration)
+  end_lease()
+  if held and awaited then
+    redis.call('HSET', entry, 'lease', 'for ' .. awaited, 'lease_stamp', stamp,
+      'lease_end', whole(now + duration))
+    keep_for(duration)
+  end
+end
+
 if operation == 'acquire' then
   local duration, seen, max_age = tonumber(ARGV[4]), ARGV[5], tonumber(ARGV[6])
   if version and version ~= seen and record_stamp == stamp and now < tonumber(expires) then
@@ -69,12 +82,16 @@ if operation == 'acquire' then
       return { 'record', age, version, redis.call('HGET', entry, 'record') or '' }
     end
   end
-  if leased and not held and now < tonumber(lease_end) then
-    if not awaited then redis.call('HSET', entry, 'awaited', 1) end
-    return { 'busy', lease_end - now, '0', '' }
+  local place = ARGV[7] == '0' and whole(now) or ARGV[7]
+  if leased and not held and lease ~= 'for ' .. place and now < tonumber(lease_end) then
+    if not awaited or tonumber(place) < tonumber(awaited) then
+      redis.call('HSET', entry, 'awaited', place)
+    end
+    return { 'busy', lease_end - now, place, '' }
   end
   redis.call('HSET', entry, 'lease', token, 'lease_stamp', stamp or create_stamp(),
     'lease_start', whole(now), 'lease_end', whole(now + duration))
+  if awaited == place then redis.call('HDEL', entry, 'awaited') end
   keep_for(duration)
   return { 'granted', 0, '0', '' }
 
@@ -89,20 +106,21 @@ elseif operation == 'renew' then
 elseif operation == 'commit' then
   if version == token then return { 1, 1 } end
   if not held then return { 0, 0 } end
-  local record, held_for, retention = ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
+  local record, held_for, retention = ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7])
   if record == '' then
     -- The new value cannot be shared, and the older one must not replace it.
     redis.call('HDEL', entry, 'record', 'version', 'stamp', 'born', 'expires')
+    pass_lease_on(tonumber(ARGV[4]))
   else
     -- Dated from the grant, so that a commit delayed on its way gains no lifetime.
     store(stamp, record, math.min(lease_start + held_for, now), retention)
+    end_lease()
   end
-  end_lease()
   return { 1, awaited and 1 or 0 }
 
 elseif operation == 'release' then
   if lease ~= token then return { 0, 0 } end
-  end_lease()
+  pass_lease_on(tonumber(ARGV[4]))
   return { held and 1 or 0, awaited and 1 or 0 }
 
 elseif operation == 'insert' then

@@ -37,12 +37,18 @@ pub(crate) enum Claim<'a> {
 pub(crate) struct Busy<'a> {
     waiter: Waiter<'a>,
     longest: Duration,
+    place: Place,
 }
 
+/// A load's place in line for the lease. The default is the end of the line.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Place(u64);
+
 impl Busy<'_> {
-    /// Returns when it is worth asking again.
-    pub(crate) async fn wait(mut self) {
+    /// Returns when it is worth asking again, from this place.
+    pub(crate) async fn wait(mut self) -> Place {
         let _ = tokio::time::timeout(self.longest, self.waiter.woken()).await;
+        self.place
     }
 }
 
@@ -52,6 +58,7 @@ impl Node {
         self: &'a Arc<Self>,
         subject: &Arc<Subject>,
         wanted: Wanted,
+        place: Place,
     ) -> Result<Claim<'a>, FleetError> {
         self.link.check_up()?;
         // First, since the holder's event may overtake the reply.
@@ -65,19 +72,19 @@ impl Node {
         let mut lease = Lease { ticket, since: Instant::now(), renewal: None, may_be_held: true };
         let settings = self.settings();
         let max_age = wanted.newer_than.map_or(Duration::MAX, |moment| moment.elapsed());
-        let arguments = (micros(settings.lease), wanted.other_than, micros(max_age));
-        let (answer, time, version, bytes): (String, u64, u64, Vec<u8>) =
+        let arguments = (micros(settings.lease), wanted.other_than, micros(max_age), place.0);
+        let (answer, time, number, bytes): (String, u64, u64, Vec<u8>) =
             lease.ticket.call("acquire", arguments).await?;
         let time = Duration::from_micros(time);
         lease.may_be_held = answer == "granted";
         Ok(match answer.as_str() {
             "granted" => Claim::Granted(lease.renewed()),
-            "record" => Claim::Record { bytes, version, age: time, asked: lease.since },
-            // Without the subscription no event will come.
-            _ if !self.is_subscribed() => {
-                Claim::Busy(Busy { waiter, longest: time.min(settings.timeout) })
+            "record" => Claim::Record { bytes, version: number, age: time, asked: lease.since },
+            _ => {
+                // Without the subscription no event will come.
+                let longest = if self.is_subscribed() { time } else { time.min(settings.timeout) };
+                Claim::Busy(Busy { waiter, longest, place: Place(number) })
             }
-            _ => Claim::Busy(Busy { waiter, longest: time }),
         })
     }
 }
@@ -91,7 +98,7 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    /// Renews on a task of its own, so that a loader which blocks its thread keeps the lease.
+    /// Renews on a task of its own, which another thread can run while the loader keeps this one busy.
     fn renewed(mut self) -> Self {
         self.since = Instant::now();
         self.renewal = Some(self.ticket.node.runtime.spawn(self.ticket.clone().renew()));
@@ -168,7 +175,10 @@ impl Ticket {
         operation: &'static str,
         arguments: impl ToRedisArgs,
     ) -> Result<bool, FleetError> {
-        let (held, awaited): (bool, bool) = self.call(operation, arguments).await?;
+        let settings = self.node.settings();
+        let kept_for_next = micros(settings.timeout.min(settings.lease));
+        let (held, awaited): (bool, bool) =
+            self.call(operation, (kept_for_next, arguments)).await?;
         // An event costs Redis a write to every node, so none is sent unless somebody waits.
         if awaited {
             // Waiters that miss it ask again when the lease would have ended.

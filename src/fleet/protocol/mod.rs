@@ -13,7 +13,7 @@ mod script;
 mod waiters;
 mod writes;
 
-pub(super) use lease::{Busy, Claim, Lease, Wanted};
+pub(super) use lease::{Busy, Claim, Lease, Place, Wanted};
 pub(super) use node::Node;
 pub(super) use script::Subject;
 pub(super) use writes::Write;

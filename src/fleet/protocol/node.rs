@@ -71,8 +71,17 @@ impl Node {
     /// Keeps both connections alive, until the task is aborted.
     pub(crate) async fn maintain(self: Arc<Self>, subscription: Option<Subscription>) {
         let hear = |notice: Notice<'_>| self.hear(notice);
+        let report = |_error: &FleetError| {
+            #[cfg(feature = "tracing")]
+            tracing::warn!(
+                target: "herdless",
+                namespace = self.namespace.as_str(),
+                error = %_error,
+                "reconnecting to Redis"
+            );
+        };
         tokio::join!(
-            self.link.maintain(&self.channel),
+            self.link.maintain(&self.channel, report),
             Subscription::maintain(subscription, &self.endpoint, &self.channel, hear),
         );
     }

@@ -54,7 +54,11 @@ impl Node {
         write: Arc<Write>,
         store_locally: impl FnOnce() -> bool,
     ) -> Result<(), FleetError> {
-        let changed = self.link.request(|session| self.change_redis(session, &write)).await;
+        let mut changed = self.change(&write).await;
+        // A full server refuses the new value, but can still lose the old one.
+        if let (Err(FleetError::Refused(_)), Write::Insert { subject, .. }) = (&changed, &*write) {
+            changed = self.change(&Write::Invalidate(subject.key.clone())).await.and(changed);
+        }
         // Only now: until Redis has changed, a read here could fetch the old record again.
         if changed.is_ok() && store_locally() {
             self.wake(write.change());
@@ -63,12 +67,17 @@ impl Node {
         }
         let runtime = self.runtime.clone();
         let announce = async move { self.publish(Event::Invalidated(write.change())).await };
-        if changed.is_ok() {
-            return announce.await;
+        // After an error Redis may have made the change all the same, or a part of it. But the
+        // caller waits for the event only if Redis answers.
+        if let Ok(()) | Err(FleetError::Refused(_)) = changed {
+            return announce.await.and(changed);
         }
-        // Redis may have made the change all the same, or a part of it.
         runtime.spawn(announce);
         changed
+    }
+
+    async fn change(&self, write: &Write) -> Result<(), FleetError> {
+        self.link.request(|session| self.change_redis(session, write)).await
     }
 
     async fn change_redis(&self, session: Arc<Session>, write: &Write) -> RedisResult<()> {

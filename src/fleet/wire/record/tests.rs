@@ -88,6 +88,34 @@ fn format_1_keeps_its_fingerprints() {
     );
 }
 
+/// A key's bytes name it in Redis and in events, so releases that disagreed about them would miss
+/// each other's invalidations. MessagePack leaves these choices to rmp-serde.
+#[test]
+fn format_1_keeps_its_encoding_of_every_kind_of_key() {
+    #[derive(Serialize)]
+    struct Marker;
+    #[derive(Serialize)]
+    struct Pair(u8, u8);
+    #[track_caller]
+    fn check(key: impl Serialize, golden: &[u8]) {
+        assert_eq!(serialize(&key).unwrap().0, golden);
+    }
+    check((1_u64, 200_i64, 256_u32, -1_i64, -33_i16), b"\x95\x01\xcc\xc8\xcd\x01\0\xff\xd0\xdf");
+    check(
+        (1_u128, -1_i128),
+        &[&b"\x92\xc4\x10"[..], &[0; 15], b"\x01\xc4\x10", &[0xff; 16]].concat(),
+    );
+    check((1.0_f32, 1.0_f64), b"\x92\xca\x3f\x80\0\0\xcb\x3f\xf0\0\0\0\0\0\0");
+    check((true, 'a', (), None::<u8>, Some(1_u8)), b"\x95\xc3\xa1a\xc0\xc0\x01");
+    check((vec![1_u8, 2], [1_u8, 2], c"ab"), b"\x93\x92\x01\x02\x92\x01\x02\xc4\x02ab");
+    check((Marker, Metres(5), Pair(1, 2)), b"\x93\x90\x05\x92\x01\x02");
+    check(BTreeMap::from([(1_u8, 2_u8)]), b"\x81\x01\x02");
+    check(Shape::Newtype(Shape::Unit.into()), b"\x81\xa7Newtype\xa4Unit");
+    check(Shape::Tuple(1, 'a'), b"\x81\xa5Tuple\x92\x01\xa1a");
+    check(Shape::Struct { on: true }, b"\x81\xa6Struct\x81\xa2on\xc3");
+    check(std::net::Ipv4Addr::LOCALHOST, b"\x94\x7f\0\0\x01");
+}
+
 #[test]
 fn serdes_whole_data_model_survives() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
