@@ -83,7 +83,8 @@ async fn every_request_of_a_batch_is_sent_before_any_reply() {
 async fn a_large_batch_pays_for_a_silent_server_once() {
     let (server, backend) = (server(), Backend::default());
     let proxy = Proxy::to(&server).await;
-    let fleet = patient(&proxy.url()).timeout(DEADLINE / 15).heartbeat(DEADLINE);
+    // Queueing for the most that is allowed, eight timeouts, would pass the deadline.
+    let fleet = patient(&proxy.url()).timeout(DEADLINE / 7).heartbeat(DEADLINE);
     let node = backend.custom_node(fleet, builder()).await;
     proxy.hold(&[Lane::Requests]);
     let values = in_time(node.get_many(&keys("orders", 5000))).await;
