@@ -9,6 +9,7 @@ use herdless_bench_peers::{FIBRE, MOKA, MOKA_FUTURE, PAPAYA, QUICK_INSTANT, QUIC
 
 use crate::loading::LOADING;
 use crate::ours::HERDLESS;
+use crate::pinned_iter::PINNED_ITER;
 use crate::tagged::TAGGED;
 
 const SMALL: u64 = 1_000;
@@ -67,6 +68,7 @@ fn rows() -> Vec<Row> {
         row(on("entry", Call::Entry), typical),
         row(Workload { keys: KeySpace::Absent, ..with_ceilings("miss", Call::Get) }, typical),
         row(on("iter", Call::Iterate), |entries, _| entries == MEDIUM),
+        row(feature("pinned_iter", Call::Iterate, PINNED_ITER, PEERS), |entries, _| entries == MEDIUM),
         row(feature("tagged_get", Call::Get, TAGGED, &[HERDLESS]), in_cpu_cache),
         row(feature("loading_get", Call::GetOrLoadAsync, LOADING, &[HERDLESS]), in_cpu_cache),
         row(feature("get_many", Call::Batch, LOADING, &[HERDLESS]), typical),

@@ -6,6 +6,7 @@ mod grid;
 mod loading;
 #[path = "../ours.rs"]
 mod ours;
+mod pinned_iter;
 mod tagged;
 
 use herdless_bench_harness::{Options, run};

@@ -10,8 +10,8 @@ use crate::clock::system_time_at_most;
 use crate::expiry::{is_settled, is_settled_at};
 use crate::key::DefaultHasher;
 use crate::stats::{Counter, Tally};
-use crate::store::{CHORE_PERIOD, Reader, Store};
-use crate::table::STRIDE;
+use crate::store::{CHORE_PERIOD, Node, Reader, Store};
+use crate::table::{SHARDS, STRIDE};
 
 /// The guard from [`Cache::pin`]. Its reads lend values for as long as it lives.
 ///
@@ -60,6 +60,17 @@ impl<K, V, S> Cache<K, V, S> {
         let (store, tally) = (&*self.store, self.store.counters.own());
         let reads = Reads { store, tally, periods_at_start: periods(tally) };
         Pinned { cache: self, reader: store.table.reader(), reads }
+    }
+}
+
+impl<K, V, S> Pinned<'_, K, V, S> {
+    /// [`Cache::iter`] without the handles. It writes nothing, so it is about twice as fast and
+    /// scales across threads.
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        let entries =
+            (0..SHARDS).flat_map(|shard| self.reader.nodes(shard)).filter_map(Node::entry);
+        let fresh = entries.filter(|&entry| self.reads.store.is_fresh(entry));
+        fresh.map(|entry| (&entry.get().key, &entry.get().value))
     }
 }
 

@@ -158,6 +158,18 @@ fn iter_yields_each_key_that_stays_once_while_the_table_changes() {
 }
 
 #[test]
+fn a_pinned_iter_lends_each_unexpired_entry_once() {
+    let clock = herdless::ManualClock::new();
+    let cache = Cache::<Key, u64>::builder(10_000).clock(clock.clone()).build().unwrap();
+    (0..2_000)
+        .for_each(|key| cache.insert_with_ttl(key, key * 2, Duration::from_secs(1 + key % 2)));
+    clock.advance(Duration::from_secs(1));
+    let mut seen: Vec<_> = cache.pin().iter().map(|(&key, &value)| (key, value)).collect();
+    seen.sort_unstable();
+    assert_eq!(seen, Vec::from_iter((1..2_000).step_by(2).map(|key| (key, key * 2))));
+}
+
+#[test]
 fn compute_loses_no_update() {
     let cache = Cache::<Key, u64>::builder(100).build().unwrap();
     let add_one = |old: Option<&u64>| {
