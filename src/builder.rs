@@ -123,7 +123,7 @@ where
         self
     }
 
-    /// Makes the capacity a total weight. It runs once for each value; 0 counts as 1.
+    /// Makes the capacity a total weight. A value is weighed before it is stored; 0 counts as 1.
     pub fn weigher(mut self, weigh: impl Fn(&K, &V) -> u64 + Send + Sync + 'static) -> Self {
         self.hooks.weigher = Some(Box::new(weigh));
         self

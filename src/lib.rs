@@ -37,8 +37,9 @@ mod key;
 
 mod table;
 
-mod eviction;
 mod expiry;
+
+mod eviction;
 mod flight;
 mod stats;
 mod tags;

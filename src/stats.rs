@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::sync::{AtomicU64, Relaxed};
+use crate::sync::{AtomicU64, Relaxed, shares_thread_index};
 use crate::table::PerThread;
 
 /// What a cache has done since it was built. Counts from other threads may be a moment old.
@@ -62,7 +62,8 @@ impl Tally {
     /// Returns this thread's new count.
     #[inline]
     pub(crate) fn add(&self, counter: Counter, amount: u64) -> u64 {
-        // There is one writer, so a load and a store do the job of a far dearer `fetch_add`.
+        // A load and a store do the job of a far dearer `fetch_add`: only exiting threads share a
+        // tally, and may then lose a count.
         let count = self.get(counter).wrapping_add(amount);
         self.0[counter as usize].store(count, Relaxed);
         count
@@ -76,6 +77,16 @@ impl Tally {
     #[inline]
     pub(crate) fn get(&self, counter: Counter) -> u64 {
         self.0[counter as usize].load(Relaxed)
+    }
+
+    /// Exact even where threads share counters, since an error in `len` would never pass.
+    #[inline(always)]
+    pub(crate) fn add_entries(&self, change: i64) {
+        if shares_thread_index() {
+            self.0[Counter::Entries as usize].fetch_add(change as u64, Relaxed);
+        } else {
+            self.add(Counter::Entries, change as u64);
+        }
     }
 
     /// A number that differs between threads, and changes with each write.

@@ -102,5 +102,5 @@ impl<K> Tags<K> {
 type TagSlot<'w, 't> = Slot<'w, 't, String, Weak<Mark>, ()>;
 
 fn live_mark(slot: &TagSlot) -> Option<Arc<Mark>> {
-    slot.node.entry()?.value.upgrade().filter(|mark| !mark.is_revoked())
+    slot.node().entry()?.value.upgrade().filter(|mark| !mark.is_revoked())
 }

@@ -31,7 +31,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> Cache<K, V, S> {
     /// Changes a key's value atomically, and returns the value that it then has.
     ///
     /// `decide` sees the unexpired value, if there is one; it never waits for a load. It runs again
-    /// if another thread changes the key first, so it should have no side effects.
+    /// if the key changes first, as do the weigher and `ttl_by`, so none of them should have side
+    /// effects or write this key. The thread is pinned meanwhile.
     ///
     /// ```
     /// use herdless::{Cache, Compute};

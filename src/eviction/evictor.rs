@@ -24,7 +24,7 @@ pub(crate) struct Evictor {
     lanes: PerThread<TryLock<Lane>>,
 }
 
-/// One write's use of the evictor. It runs no user code.
+/// One write's use of the evictor.
 pub(crate) struct Turn<'w, 't, K, V, P> {
     evictor: &'w Evictor,
     lane: Held<'w, Lane>,
@@ -144,7 +144,7 @@ impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
     #[expect(clippy::type_complexity, reason = "a pair")]
     fn holder(&self, ticket: Ident) -> Option<(Slot<'w, 't, K, V, P>, EntryRef<'w, K, V>)> {
         let slot = self.table.slot(ticket.hash(), |node| holds(node, ticket))?;
-        let entry = slot.node.entry()?;
+        let entry = slot.node().entry()?;
         Some((slot, entry))
     }
 
@@ -155,7 +155,7 @@ impl<'w, 't, K, V, P> Turn<'w, 't, K, V, P> {
         loop {
             let shards = (0..SHARDS).map(|step| (first + step) % SHARDS);
             let slots = shards.flat_map(|shard| self.table.slots(shard));
-            let others = slots.filter_map(|slot| Some((slot.node.entry()?, slot)));
+            let others = slots.filter_map(|slot| Some((slot.node().entry()?, slot)));
             let others = others.filter(|(entry, _)| keep != Some(entry.ident));
             let (entry, slot) = others.take(8).min_by_key(|(entry, _)| entry.uses.load(Relaxed))?;
             if slot.remove_entry() {

@@ -11,7 +11,7 @@ use std::task::Poll;
 
 use crate::sync::thread_local;
 
-/// The addresses of a cache and of one of its loads.
+/// The addresses of a cache and of one of its loads, which stands for its whole batch.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Frame {
     pub cache: usize,
@@ -46,16 +46,23 @@ pub(crate) fn inherit() -> Vec<Frame> {
     inherited
 }
 
-/// Runs a loader inside `frames`, and catches its panic.
+/// Runs user code inside `frames`, and catches its panic.
+#[inline]
+pub(crate) fn call_inside<R>(frames: &[Frame], code: impl FnOnce() -> R) -> std::thread::Result<R> {
+    with_frames(|stack| stack.extend_from_slice(frames));
+    let result = catch_unwind(AssertUnwindSafe(code));
+    with_frames(|stack| stack.truncate(stack.len() - frames.len()));
+    result
+}
+
+/// [`call_inside`] for each poll of a loader.
 #[inline]
 pub(crate) fn run_inside<F: Future>(
     frames: &[Frame],
     mut loader: Pin<&mut F>,
 ) -> impl Future<Output = std::thread::Result<F::Output>> {
     poll_fn(move |context| {
-        with_frames(|stack| stack.extend_from_slice(frames));
-        let polled = catch_unwind(AssertUnwindSafe(|| loader.as_mut().poll(context)));
-        with_frames(|stack| stack.truncate(stack.len() - frames.len()));
+        let polled = call_inside(frames, || loader.as_mut().poll(context));
         polled.map_or_else(|panic| Poll::Ready(Err(panic)), |polled| polled.map(Ok))
     })
 }

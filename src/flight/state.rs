@@ -1,6 +1,7 @@
 //! The state of one load.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use super::limiter::QueuePlace;
 use super::signal::Signal;
@@ -40,6 +41,8 @@ pub(crate) struct Flight<K, V> {
     /// When `load_timeout` runs out. It publishes nothing, so Relaxed serves.
     deadline: AtomicU64,
     pub queue_place: QueuePlace,
+    /// The address of the first load of its batch, or zero. Only that batch's task acts on it.
+    batch: AtomicUsize,
     /// Taken before the load begins, so an `invalidate_tag` during it voids the result.
     pub marks: Marks,
 }
@@ -54,6 +57,7 @@ impl<K, V> Flight<K, V> {
             remembered: OnceBox::default(),
             deadline: AtomicU64::new(NEVER),
             queue_place: QueuePlace::default(),
+            batch: 0.into(),
             marks,
         }
     }
@@ -85,6 +89,16 @@ impl<K, V> Flight<K, V> {
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
         self.status.load(Relaxed) & FINISHED != 0
+    }
+
+    #[inline]
+    pub(crate) fn batch(&self) -> Option<usize> {
+        Some(self.batch.load(Relaxed)).filter(|&first| first != 0)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn set_batch(&self, first: usize) {
+        self.batch.store(first, Relaxed);
     }
 
     /// [`NEVER`] until the loader starts.

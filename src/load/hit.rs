@@ -63,7 +63,10 @@ impl<K, V> Store<K, V> {
 
     #[inline]
     pub(crate) fn frame(&self, load: &Load<K, V>) -> Frame {
-        Frame { cache: self.address(), load: std::ptr::from_ref(load).addr() }
+        Frame {
+            cache: self.address(),
+            load: load.state.batch().unwrap_or(std::ptr::from_ref(load).addr()),
+        }
     }
 }
 

@@ -110,7 +110,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
         };
 
         let now = &mut store.expiry.clock.now();
-        let entry = slot.node.entry();
+        let entry = slot.node().entry();
         let freshness = entry.map_or(Freshness::Dead, |entry| store.expiry.freshness(entry, now));
         let is_servable = matches!(freshness, Freshness::Fresh | Freshness::Revalidate);
         let offer = entry.filter(|_| self.intent != Intent::Reload);
@@ -121,7 +121,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
             freshness == Freshness::Fallback && has_failed_since_expiry(entry)
         };
 
-        if let Some(load) = slot.node.share_pending() {
+        if let Some(load) = slot.node().share_pending() {
             let remembered = load.state.remembered.get();
             let is_outdated =
                 remembered.is_some_and(|it| self.ignores_remembered || !now.is_before(it.until));
@@ -174,7 +174,9 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
     }
 
     fn serve(&self, entry: EntryRef<K, V>, freshness: Freshness) -> SharedEntry<K, V> {
+        let expiry = &self.store.expiry;
         record_use(&entry);
+        expiry.touch(entry, &mut expiry.clock.now());
         if freshness != Freshness::Fresh {
             self.store.counters.own().count(Counter::StaleServed);
         }

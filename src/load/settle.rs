@@ -42,7 +42,9 @@ impl<K, V> Store<K, V> {
         }
         let mut draft = edit.draft(load.ident().hash(), parts);
         let entry = loop {
-            let Some(slot) = slot_of(&edit, load) else { break draft.into_shared() };
+            // A load that timed out may keep its slot, but only to have its failure remembered.
+            let slot = slot_of(&edit, load).filter(|_| load.state.remembered.get().is_none());
+            let Some(slot) = slot else { break draft.into_shared() };
             match edit.put(Some(slot), draft) {
                 Put::Stored(stored) => break stored.share(),
                 Put::Unfit(unfit) => break unfit.into_shared(),
@@ -99,7 +101,7 @@ impl<K, V> Store<K, V> {
         }
         let now = &mut expiry.clock.now();
         if let Some(old) =
-            slot.node.entry().filter(|&old| expiry.freshness(old, now) != Freshness::Dead)
+            slot.node().entry().filter(|&old| expiry.freshness(old, now) != Freshness::Dead)
         {
             expiry.back_off(&old, error_ttl);
             return false;

@@ -15,7 +15,6 @@ use crate::flight::nesting::{self, Frame};
 use crate::flight::{Admission, Load, Permit, Timer};
 use crate::load::Lead;
 use crate::store::Store;
-use crate::sync::contain_panic;
 use crate::table::Parts;
 
 pub(super) type BackgroundLead<K, V> = Lead<K, V, Weak<Store<K, V>>>;
@@ -87,6 +86,8 @@ where
     ) {
         let is_optional = purpose == Purpose::Refresh;
         let admission = store.admission(is_optional);
+        let frame = store.frame(&leads[0].load);
+        leads.iter().for_each(|lead| lead.load.state.set_batch(frame.load));
         let places = leads.iter().map(|lead| &lead.load.state.queue_place);
         let permit = match store
             .shields
@@ -95,11 +96,11 @@ where
             .map(|limiter| limiter.request(admission, places))
         {
             Some(None) if admission == Admission::IfIdle => return,
-            Some(None) => return leads.iter().for_each(|lead| lead.fail(&Failure::Overloaded)),
+            Some(None) => return fail_all(&leads, &[frame], &Failure::Overloaded),
             permit => permit.flatten(),
         };
         let mut frames = if is_optional { Vec::new() } else { nesting::inherit() };
-        frames.extend(leads.iter().map(|lead| store.frame(&lead.load)));
+        frames.push(frame);
 
         let (keys, is_refresh) = (leads.len(), leads[0].load.state.is_refresh);
         let is_at_home = !self.home_is_gone.load(Relaxed);
@@ -150,7 +151,7 @@ where
             }
         }
         // Only a panic leaves a load unsettled.
-        self.leads.drain(..).for_each(|lead| lead.fail(&Failure::Panicked));
+        fail_all(&std::mem::take(&mut self.leads), &self.frames, &Failure::Panicked);
     }
 
     /// One call to the source, for loads that each come with the version to give their value.
@@ -194,10 +195,11 @@ where
 
     pub fn settle(&self, load: &Load<K, V>, result: Result<Parts<K, V>, Failure>) {
         let Some(store) = self.store.upgrade() else { return };
-        match result {
-            Ok(parts) => contain_panic(|| drop(store.commit(load, parts))),
+        // In the job's frames, for the reason that `fail_all` gives.
+        let _contained = nesting::call_inside(&self.frames, || match result {
+            Ok(parts) => drop(store.commit(load, parts)),
             Err(failure) => store.fail(load, &failure),
-        }
+        });
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Load<K, V>> {
@@ -208,13 +210,18 @@ where
 impl<K, V> Drop for Job<K, V> {
     /// Leads are left only if the runtime, or the cache, has gone.
     fn drop(&mut self) {
-        for lead in &self.leads {
-            if self.is_at_home {
-                // The waiters begin again, and one of them loads on its own runtime.
-                self.runner.home_is_gone.store(true, Relaxed);
-            } else {
-                lead.fail(&Failure::Shutdown);
-            }
+        if !self.is_at_home {
+            fail_all(&self.leads, &self.frames, &Failure::Shutdown);
+        } else if !self.leads.is_empty() {
+            // The waiters begin again, and one of them loads on its own runtime.
+            self.runner.home_is_gone.store(true, Relaxed);
         }
     }
+}
+
+/// Inside `frames`, a listener that asks for a key still to be settled is refused. Outside, it would
+/// wait for this very call.
+fn fail_all<K, V>(leads: &[BackgroundLead<K, V>], frames: &[Frame], failure: &Failure) {
+    let _contained =
+        nesting::call_inside(frames, || leads.iter().for_each(|lead| lead.fail(failure)));
 }

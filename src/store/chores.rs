@@ -1,10 +1,13 @@
 //! Housekeeping, which callers do in small steps so that no thread is needed.
 
+use std::cell::Cell;
+
 use super::removal::RemovalCause::Expired;
 use super::{Edit, Node, Store};
 use crate::clock::NEVER;
 use crate::expiry::{Beta, Freshness};
 use crate::stats::Counter;
+use crate::sync::thread_local;
 use crate::table::SHARDS;
 
 /// A thread does chores after this many hits, this many misses, or this many writes.
@@ -17,11 +20,31 @@ const TIDY_PERIOD: u64 = 8;
 const LOOKS_FOR_WRITES: i64 = CHORE_PERIOD as i64;
 const LOOKS_FOR_READS: i64 = CHORE_PERIOD as i64 / 16;
 
+thread_local! {
+    static IS_DOING_CHORES: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Chores make writes and run listeners, whose calls would otherwise start chores without end.
+struct Shift;
+
+impl Shift {
+    fn start() -> Option<Self> {
+        (!IS_DOING_CHORES.with(|is_doing| is_doing.replace(true))).then(|| Self)
+    }
+}
+
+impl Drop for Shift {
+    fn drop(&mut self) {
+        IS_DOING_CHORES.with(|is_doing| is_doing.set(false));
+    }
+}
+
 impl<K, V> Store<K, V> {
     /// Call it unpinned: it may run listeners.
     #[cold]
     #[inline(never)]
     pub(crate) fn do_chores(&self, after: Counter) {
+        let Some(_shift) = Shift::start() else { return };
         let now = self.expiry.clock.at_least();
         if self.deadlines.any_due(now) {
             self.deadlines.earn(if matches!(after, Counter::Writes) {
@@ -33,8 +56,7 @@ impl<K, V> Store<K, V> {
             while looked_at < CHORE_PERIOD as usize
                 && let Some(shard) = self.deadlines.next_due(now)
             {
-                // Each sweep counts as a write, so a whole period of them would start chores again.
-                looked_at += self.edit().sweep(shard).max(2);
+                looked_at += self.edit().sweep(shard).max(1);
             }
         }
         let chores = self.counters.own().count(Counter::Chores);
@@ -91,10 +113,10 @@ impl<K, V> Edit<'_, K, V> {
         let (mut looked_at, mut removed, mut soonest) = (0, 0, NEVER);
         for slot in self.slots(shard) {
             looked_at += 1;
-            let entry = slot.node.entry();
+            let entry = slot.node().entry();
             let is_dead =
                 entry.is_some_and(|entry| expiry.freshness(entry, now) == Freshness::Dead);
-            let failure = slot.node.pending().and_then(|load| load.state.remembered.get());
+            let failure = slot.node().pending().and_then(|load| load.state.remembered.get());
             let is_outdated = failure.is_some_and(|failure| !now.is_before(failure.until));
             let is_changed = match (is_dead, is_outdated) {
                 (false, false) => false,

@@ -91,7 +91,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         }
         let hash = new.ident.hash();
         let put = match slot {
-            Some(slot) => slot.put(draft).map(|stored| (stored, slot.node.entry())),
+            Some(slot) => slot.put(draft).map(|stored| (stored, slot.node().entry())),
             None => {
                 store.evictor.prefetch_history(hash);
                 self.insert(draft).map(|stored| (stored, None))
@@ -102,7 +102,7 @@ impl<'s, K, V> Edit<'s, K, V> {
             Err(draft) => return Put::Raced(draft),
         };
         store.deadlines.note(hash.shard(), if is_revoked(stored) { 0 } else { deadline });
-        self.tally.count(Counter::Entries);
+        self.tally.add_entries(1);
         let owed = countable(stored.weight());
         match old {
             None => self.settle_weight(stored, owed, true),
@@ -132,7 +132,7 @@ impl<'s, K, V> Edit<'s, K, V> {
 
     #[inline(always)]
     fn release_if(&self, is_removed: bool, slot: &Slot<K, V>, cause: RemovalCause) -> bool {
-        if let Some(entry) = slot.node.entry().filter(|_| is_removed) {
+        if let Some(entry) = slot.node().entry().filter(|_| is_removed) {
             self.store().budget.deposit(self.account_for(entry, cause, None));
             self.store().evictor.turn(self).forget(1);
         }
@@ -148,7 +148,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         cause: RemovalCause,
         about_now: Option<Nanos>,
     ) -> i64 {
-        self.tally.add(Counter::Entries, 1u64.wrapping_neg());
+        self.tally.add_entries(-1);
         let has_listener = self.store().hooks.on_removal.is_some();
         if let (Some(now), None, false) = (about_now, entry.extra(), has_listener) {
             self.count(if entry.expires <= now { RemovalCause::Expired } else { cause });

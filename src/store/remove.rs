@@ -31,7 +31,7 @@ impl<K, V> Store<K, V> {
         loop {
             let slot = edit.slot_of(hash, key)?;
             if edit.remove(&slot, Invalidated) {
-                return slot.node.entry().map(view);
+                return slot.node().entry().map(view);
             }
         }
     }
@@ -49,13 +49,13 @@ impl<K, V> Store<K, V> {
             let edit = self.edit();
             let mut kept = 0;
             for slot in edit.slots(shard) {
-                let is_picked = picks(slot.node);
+                let is_picked = picks(slot.node());
                 kept += usize::from(!is_picked);
                 if purge(&edit, &slot, is_picked) {
                     continue;
                 }
                 // The slot changed. Whatever came of its contents has the same hash.
-                let hash = slot.node.ident().hash();
+                let hash = slot.node().ident().hash();
                 let mut is_picked = false;
                 while let Some(slot) = edit.slot(hash, |node| {
                     node.ident().has_hash(hash) && {
@@ -84,6 +84,6 @@ impl<K, V> Store<K, V> {
 fn purge<K, V>(edit: &Edit<K, V>, slot: &Slot<K, V>, is_picked: bool) -> bool {
     match is_picked {
         true => edit.remove(slot, Invalidated),
-        false => slot.node.pending().is_none() || slot.remove_pending(),
+        false => slot.node().pending().is_none() || slot.remove_pending(),
     }
 }

@@ -120,8 +120,13 @@ impl<K: Eq, V> Store<K, V> {
             // Taken before the old value is read, so that `invalidate_tag` voids what comes of it.
             let marks = self.hooks.tags.as_ref().map(|tags| tags.marks_of(&key.to_key()));
             let slot = edit.slot_of(hash, key);
-            let old =
-                slot.as_ref().and_then(|slot| slot.node.entry()).filter(|&old| self.is_fresh(old));
+            let old = slot
+                .as_ref()
+                .and_then(|slot| slot.node().entry())
+                .filter(|&old| self.is_fresh(old));
+            if marks.as_ref().is_some_and(Marks::any_revoked) {
+                continue;
+            }
             match decide(old.map(|old| &old.get().value)) {
                 Compute::Keep => return old.map(|old| old.share()),
                 Compute::Remove => {

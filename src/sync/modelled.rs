@@ -131,6 +131,10 @@ pub(crate) fn block_on<F: Future>(future: Pin<&mut F>) -> F::Output {
     loom::future::block_on(future)
 }
 
+pub(crate) fn shares_thread_index() -> bool {
+    false
+}
+
 pub(crate) fn thread_index() -> usize {
     INDEX.with(|index| *index)
 }

@@ -99,7 +99,12 @@ pub(crate) fn known_thread_index() -> usize {
     INDEX.get()
 }
 
-/// A small number that no other live thread holds.
+#[inline(always)]
+pub(crate) fn shares_thread_index() -> bool {
+    INDEX.get() == SHARED_INDEX
+}
+
+/// A small number that no other live thread holds, unless [`shares_thread_index`].
 pub(crate) fn thread_index() -> usize {
     if INDEX.get() == UNASSIGNED {
         INDEX.set(LEASE.try_with(|lease| lease.0).unwrap_or(SHARED_INDEX));

@@ -24,13 +24,16 @@ const CONGESTED: u64 = 64 * BATCH;
 /// A bin keeps at most this much freed memory for new entries.
 const BLANK_BYTES: usize = 8_192;
 
+/// How deep a `Drop` that writes to a cache may go on to free more.
+const MAX_NESTING: u8 = 4;
+
 thread_local! {
-    static FREEING: Cell<bool> = const { Cell::new(false) };
+    static FREEING: Cell<u8> = const { Cell::new(0) };
 }
 
 /// Whether this thread is inside the `Drop` of some garbage.
 pub(super) fn is_freeing() -> bool {
-    FREEING.with(Cell::get)
+    FREEING.with(Cell::get) > 0
 }
 
 /// Groups that readers may still be borrowing, which rules out a `Box`.
@@ -132,10 +135,11 @@ impl<K, V, P> Bin<K, V, P> {
     /// Runs users' `Drop` code, so call it unpinned.
     pub fn free_ripe(&mut self) {
         let ripe = self.safe.load(Acquire) - self.freed;
-        // A `Drop` that writes to the cache would otherwise free more, and recurse without end.
-        if ripe > 0 && !FREEING.with(|freeing| freeing.replace(true)) {
+        let nesting = FREEING.with(Cell::get);
+        if ripe > 0 && nesting < MAX_NESTING {
+            FREEING.with(|freeing| freeing.set(nesting + 1));
             self.drop_oldest(ripe as usize);
-            FREEING.with(|freeing| freeing.set(false));
+            FREEING.with(|freeing| freeing.set(nesting));
         }
         if self.items.capacity() / 8 > self.items.len().max(BATCH as usize) {
             self.items.shrink_to(2 * self.items.len());

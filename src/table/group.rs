@@ -16,7 +16,7 @@ const EACH_SLOT: u64 = 0x0101_0101_0101_0101 >> (8 * (8 - SLOTS));
 const ONE_OVERFLOW: u64 = 1 << 56;
 
 /// A tag byte for each slot and, in the top byte, how many nodes passed this group when it was
-/// full. A tag outlives its node; only the slot says what is there.
+/// full. A tag is a byte of the hash, and outlives its node: only the slot says what is there.
 #[derive(Clone, Copy)]
 pub(super) struct Control(pub u64);
 
@@ -95,8 +95,12 @@ impl Group {
     /// It takes one look at all the slots, which spares a branch on each that could not be predicted.
     #[inline(always)]
     pub fn slots_where(&self, test: impl Fn(Word) -> bool) -> impl Iterator<Item = usize> {
-        let slots = self.slots.iter().rev();
-        set_bits(slots.fold(0, |mask, slot| mask << 1 | u64::from(test(slot.peek()))))
+        set_bits(self.mask_where(test))
+    }
+
+    #[inline(always)]
+    fn mask_where(&self, test: impl Fn(Word) -> bool) -> u64 {
+        self.slots.iter().rev().fold(0, |mask, slot| mask << 1 | u64::from(test(slot.peek())))
     }
 
     #[inline]
@@ -219,18 +223,21 @@ impl<'r> Groups<'r> {
         unsafe { &*self.as_slice_ptr() }
     }
 
-    /// The slots that hold a node when the iterator reaches their group. It fetches nodes ahead.
+    /// The slots that hold a node when the iterator nears them. It looks at eight groups at a time,
+    /// and fetches their nodes together.
+    #[inline]
     pub fn occupied(self) -> impl Iterator<Item = Place<'r>> {
-        let groups = self.as_slice();
-        groups.iter().enumerate().flat_map(move |(group, current)| {
-            if let Some(ahead) = groups.get(group + 4).filter(|_| !cfg!(loom)) {
-                ahead
-                    .slots_where(Word::is_node)
-                    .for_each(|slot| ahead.slots[slot].peek().prefetch());
+        self.as_slice().chunks(8).enumerate().flat_map(|(block, groups)| {
+            let masks = groups.iter().rev().map(|group| group.mask_where(Word::is_node));
+            let mask = masks.fold(0, |all, mask| all << 8 | mask);
+            let slot = move |bit: usize| &groups[bit / 8].slots[bit % 8];
+            if !cfg!(loom) {
+                set_bits(mask).for_each(|bit| slot(bit).peek().prefetch());
             }
-            current.slots_where(Word::is_node).map(move |slot| {
-                let slot = &current.slots[slot];
-                Place { group, slot, word: slot.load() }
+            set_bits(mask).map(move |bit| Place {
+                group: block * 8 + bit / 8,
+                slot: slot(bit),
+                word: slot(bit).load(),
             })
         })
     }

@@ -14,7 +14,7 @@ use super::pending::Pending;
 use super::rebuild::Newcomer;
 use super::word::{Node, Word};
 use super::writer::{Writer, link};
-use crate::sync::{AcqRel, Arc, Relaxed};
+use crate::sync::{Arc, Relaxed, SeqCst};
 
 /// Rivals could revoke each other for ever. After this many tries an inserter rebuilds the shard
 /// with its node inside, a race that somebody always wins.
@@ -89,10 +89,11 @@ impl<K: Eq, V, P> Writer<'_, K, V, P> {
         let is_displaced = group != groups.home(hash);
 
         // Only the claim's holder writes this tag byte. The last of these writes is to the home
-        // group, for every inserter of the key; there AcqRel pairs with the rival's AcqRel.
+        // group, for every inserter of the key; there it pairs with the rival's. SeqCst as in
+        // `AtomicWord::replace`: an invalidator reaches the slot through these bytes.
         groups[group]
             .control
-            .fetch_xor(groups[group].control().retag(position, hash.tag()), AcqRel);
+            .fetch_xor(groups[group].control().retag(position, hash.tag()), SeqCst);
         if is_displaced {
             self.count_overflow(groups, hash, group);
         }
@@ -139,8 +140,8 @@ impl<K: Eq, V, P> Writer<'_, K, V, P> {
     #[cold]
     fn count_overflow(&self, groups: Groups<'_>, hash: KeyHash, group: usize) {
         for passed in groups.passed(hash, group) {
-            // AcqRel: the last of these is the announcement in the home group; see `attempt`.
-            let _ = groups[passed].control.fetch_update(AcqRel, Relaxed, |control| {
+            // SeqCst: the last of these is the announcement in the home group; see `attempt`.
+            let _ = groups[passed].control.fetch_update(SeqCst, Relaxed, |control| {
                 Some(Control(control).count_overflow(1).0)
             });
         }

@@ -141,10 +141,15 @@ pub(crate) struct Slot<'w, 't, K, V, P> {
     writer: &'w Writer<'t, K, V, P>,
     groups: Groups<'w>,
     place: Place<'w>,
-    pub node: Node<'w, K, V, P>,
+    node: Node<'w, K, V, P>,
 }
 
 impl<'w, K, V, P> Slot<'w, '_, K, V, P> {
+    #[inline(always)]
+    pub(crate) fn node(&self) -> Node<'w, K, V, P> {
+        self.node
+    }
+
     /// Stores `draft` in place of the value, the load, or both.
     #[inline(always)]
     pub(crate) fn put(&self, mut draft: Draft<K, V>) -> Result<EntryRef<'w, K, V>, Draft<K, V>> {

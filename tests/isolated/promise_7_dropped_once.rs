@@ -188,3 +188,17 @@ fn a_shared_or_voided_load_leaves_no_value_behind() {
         assert_eq!(live(), 0);
     });
 }
+
+#[test]
+fn a_cache_that_is_written_only_from_drop_frees_its_values() {
+    struct Demoted(Key, Cache<Key, Tracked>);
+    impl Drop for Demoted {
+        fn drop(&mut self) {
+            self.1.insert(self.0, 0.into());
+        }
+    }
+    let _alone = alone();
+    let (upper, lower) = (Cache::builder(100).build().unwrap(), builder().build().unwrap());
+    (0..5_000).for_each(|key| upper.insert(key, Demoted(key, lower.clone())));
+    assert!(live() < 200, "{} values are alive", live());
+}

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Barrier, OnceLock};
 
-use herdless::{Cache, LoadError, RemovalCause, WeakCache};
+use herdless::{Cache, LoadError, ManualClock, RemovalCause, WeakCache};
 
 use crate::harness::hooks::{self, Hook, HookedCache, HookedKey, HookedValue};
 use crate::harness::*;
@@ -197,4 +197,68 @@ fn a_thread_local_may_use_the_cache_while_its_thread_exits() {
     });
     thread.join().unwrap();
     assert_eq!((cache.get(&9), cache.len()), (Some(5), 2));
+}
+
+#[test]
+fn len_counts_the_writes_of_threads_that_exit_together() {
+    struct Farewell(Cache<Key, u64>, Key, Arc<Barrier>);
+    impl Drop for Farewell {
+        fn drop(&mut self) {
+            self.2.wait();
+            (0..30_000).for_each(|key| self.0.insert(self.1 + key, 0));
+        }
+    }
+    thread_local!(static FAREWELL: RefCell<Option<Farewell>> = const { RefCell::new(None) });
+
+    let (cache, barrier) = (Cache::builder(1 << 20).build().unwrap(), Arc::new(Barrier::new(4)));
+    let threads = [0, 1, 2, 3].map(|number| {
+        let (cache, barrier) = (cache.clone(), barrier.clone());
+        std::thread::spawn(move || {
+            FAREWELL.set(Some(Farewell(cache.clone(), number << 20, barrier)));
+            cache.get(&0);
+        })
+    });
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+    assert_eq!(cache.len(), 120_000);
+}
+
+#[test]
+fn a_listener_that_reads_does_not_nest_housekeeping() {
+    let (clock, own) = (ManualClock::new(), Arc::new(OnceLock::<WeakCache<Key, u64>>::new()));
+    let (depth, deepest) = (AtomicU64::new(0), Arc::new(AtomicU64::new(0)));
+    let (weak, seen) = (own.clone(), deepest.clone());
+    let listener = move |key: &Key, _: &u64, _| {
+        seen.fetch_max(depth.fetch_add(1, SeqCst) + 1, SeqCst);
+        weak.get().unwrap().upgrade().unwrap().get(key);
+        depth.fetch_sub(1, SeqCst);
+    };
+    let cache = Cache::builder(1 << 20).ttl(TTL).clock(clock.clone()).on_removal(listener);
+    let cache = cache.build().unwrap();
+    own.set(cache.downgrade()).unwrap();
+    (0..20_000).for_each(|key| cache.insert(key, 0));
+    clock.advance(TTL);
+    (0..1_000).for_each(|_| _ = cache.get(&0));
+    assert_eq!(deepest.load(SeqCst), 1);
+}
+
+#[test]
+fn a_listener_that_asks_for_a_key_of_the_running_batch_is_refused() {
+    without_hanging(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let _inside = runtime.enter();
+        let (own, answers) = (Arc::new(OnceLock::<WeakCache<Key, u64>>::new()), Log::default());
+        let (weak, log) = (own.clone(), answers.clone());
+        let cache = Cache::builder(1)
+            .on_removal(move |&key, _, _| {
+                if key == 9 {
+                    log.push(weak.get().unwrap().upgrade().unwrap().get_or_load(&2, || Err(())));
+                }
+            })
+            .build_bulk_loading(async |keys: Vec<Key>| Ok::<_, ()>(keys.into_iter().zip(1..)))
+            .unwrap();
+        own.set(Cache::downgrade(&cache)).unwrap();
+        cache.insert(9, 9);
+        assert_eq!(runtime.block_on(cache.get_many(&[1, 2])), [Ok(1), Ok(2)]);
+        assert_eq!(answers.take(), [Err(LoadError::Recursive)]);
+    });
 }

@@ -160,7 +160,7 @@ fn iter_yields_each_key_that_stays_once_while_the_table_changes() {
 #[test]
 fn a_pinned_iter_lends_each_unexpired_entry_once() {
     let clock = herdless::ManualClock::new();
-    let cache = Cache::<Key, u64>::builder(10_000).clock(clock.clone()).build().unwrap();
+    let cache = Cache::<u64, u64>::builder(10_000).clock(clock.clone()).build().unwrap();
     (0..2_000)
         .for_each(|key| cache.insert_with_ttl(key, key * 2, Duration::from_secs(1 + key % 2)));
     clock.advance(Duration::from_secs(1));

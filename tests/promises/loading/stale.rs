@@ -1,6 +1,6 @@
 //! `stale_while_revalidate`, `stale_if_error` and `error_ttl`.
 
-use herdless::LoadError;
+use herdless::{Cache, LoadError, ManualClock};
 
 use crate::harness::*;
 
@@ -157,4 +157,31 @@ fn a_stale_value_is_preferred_to_a_remembered_failure_and_retries_keep_error_ttl
         }
         assert_eq!(cache.backend.loads(), 3);
     });
+}
+
+#[test]
+fn a_stale_read_keeps_a_value_from_idling_out() {
+    let clock = ManualClock::new();
+    let builder = Cache::<Key, u64>::builder(10).clock(clock.clone()).ttl(secs(60));
+    let cache = builder.time_to_idle(secs(30)).stale_if_error(secs(3_600)).build().unwrap();
+    cache.insert(7, 5);
+    for _ in 0..600 {
+        clock.advance(secs(1));
+        assert_eq!(cache.get_or_load(&7, || Err(())), Ok(5));
+    }
+}
+
+#[test]
+fn only_the_caller_who_retries_a_failed_reload_waits() {
+    let clock = ManualClock::new();
+    let builder = Cache::<Key, u64>::builder(10).clock(clock.clone()).ttl(secs(1));
+    let cache = builder.stale_if_error(WINDOW).build().unwrap();
+    cache.insert(7, 5);
+    clock.advance(secs(1));
+    assert_eq!(cache.get_or_load(&7, || Err(())), Ok(5));
+    clock.advance(secs(5));
+    let call = || Box::pin(cache.get_or_load_async(&7, std::future::pending::<Result<u64, ()>>));
+    let mut retry = call();
+    assert!(poll_once(&mut retry).is_pending());
+    assert_eq!(poll_once(&mut call()), std::task::Poll::Ready(Ok(5)));
 }

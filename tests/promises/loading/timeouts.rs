@@ -84,3 +84,17 @@ fn a_hung_background_load_is_dropped_reported_and_gives_up_its_turn() {
         assert_eq!(heard.take(), [(7, true), (8, true)]);
     });
 }
+
+#[test]
+fn a_load_whose_timeout_is_remembered_stores_nothing() {
+    let clock = herdless::ManualClock::new();
+    let builder = Cache::<Key, u64>::builder(10).clock(clock.clone()).load_timeout(secs(1));
+    let cache = builder.error_ttl(secs(60)).build().unwrap();
+    let late = cache.get_or_load(&7, || {
+        clock.advance(secs(5));
+        let timed_out = Err(LoadError::TimedOut);
+        on_threads(1, |_| assert_eq!(cache.get_or_load(&7, || Ok::<_, ()>(2)), timed_out));
+        Ok::<_, ()>(1)
+    });
+    assert_eq!((late, cache.get(&7)), (Ok(1), None));
+}
