@@ -1,5 +1,6 @@
 //! Narrow races with an exact answer.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Barrier};
@@ -135,6 +136,33 @@ fn handles_outlive_a_cache_that_any_thread_may_drop() {
             drop(cache);
             handles.iter().for_each(|token| token.assert_alive());
         });
+        assert_eq!(ledger.live(), 0);
+    });
+}
+
+#[test]
+fn threads_may_use_the_cache_while_they_exit() {
+    struct AtExit(Cache<Key, Token, Spread>, Arc<Ledger>);
+
+    impl Drop for AtExit {
+        fn drop(&mut self) {
+            for key in (0..KEYS).map(Key) {
+                self.0.get_or_insert_with(&key, || self.1.issue()).assert_alive();
+                self.0.insert(key, self.1.issue());
+            }
+        }
+    }
+
+    thread_local!(static AT_EXIT: Cell<Option<AtExit>> = const { Cell::new(None) });
+    each_spread(|spread| {
+        let (ledger, cache) = (Arc::new(Ledger::default()), unbounded(spread));
+        race(|_| {
+            // Set before the cache's own thread-locals, so dropped after them.
+            AT_EXIT.set(Some(AtExit(cache.clone(), Arc::clone(&ledger))));
+            cache.invalidate(&Key(0));
+        });
+        assert_eq!((cache.len(), cache.weight()), (KEYS as usize, KEYS.into()));
+        drop(cache);
         assert_eq!(ledger.live(), 0);
     });
 }
