@@ -3,9 +3,9 @@
 use std::cell::Cell;
 
 use super::removal::RemovalCause::Expired;
-use super::{Edit, Node, Store};
+use super::{Edit, Store};
 use crate::clock::NEVER;
-use crate::expiry::{Beta, Freshness};
+use crate::expiry::Freshness;
 use crate::stats::Counter;
 use crate::sync::thread_local;
 use crate::table::SHARDS;
@@ -76,30 +76,6 @@ impl<K, V> Store<K, V> {
         self.table.free_all_garbage();
         if let Some(tags) = &self.hooks.tags {
             tags.forget_all_unused();
-        }
-    }
-
-    pub(crate) fn set_capacity(&self, capacity: u64) {
-        let now = self.expiry.clock.precise();
-        // Expired entries leave before live ones.
-        if capacity < self.budget.used() && self.deadlines.any_due(now) {
-            (0..SHARDS).for_each(|shard| _ = self.edit().sweep(shard));
-        }
-        self.budget.set_capacity(capacity);
-        self.size_garbage_batches();
-        self.edit().pay_overdraft(None);
-        // Later sweeps shrink the shards that have become sparse.
-        (0..SHARDS).for_each(|shard| self.deadlines.note(shard, 0));
-    }
-
-    pub(crate) fn set_beta(&self, beta: Beta) {
-        self.expiry.tuning.change(|tuning| tuning.with_beta(beta));
-        for shard in 0..SHARDS {
-            let reader = self.table.reader();
-            reader
-                .nodes(shard)
-                .filter_map(Node::entry)
-                .for_each(|entry| self.expiry.recalm(&entry));
         }
     }
 }

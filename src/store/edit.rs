@@ -14,9 +14,6 @@ use crate::stats::{Counter, Tally};
 use crate::sync::Relaxed;
 use crate::table::{self, Draft, EntryRef, Ident, KeyHash, Parts, Writer};
 
-/// How many entries one write looks at, beyond its first shard, in search of expired ones.
-const SWEEP_LIMIT: usize = 16_384;
-
 pub(crate) type Slot<'w, 's, K, V> = table::Slot<'w, 's, K, V, Flight<K, V>>;
 
 pub(crate) struct Edit<'s, K, V> {
@@ -142,7 +139,7 @@ impl<'s, K, V> Edit<'s, K, V> {
     /// Records that a value has left the table, and returns the weight that this frees. A time that
     /// the caller has at hand is good enough for the statistics, but not for a listener.
     #[inline(always)]
-    fn account_for(
+    pub(super) fn account_for(
         &self,
         entry: EntryRef<K, V>,
         cause: RemovalCause,
@@ -182,64 +179,6 @@ impl<'s, K, V> Edit<'s, K, V> {
             RemovalCause::Expired => _ = self.tally.count(Counter::Expirations),
             RemovalCause::Evicted => _ = self.tally.count(Counter::Evictions),
             RemovalCause::Invalidated | RemovalCause::Replaced => {}
-        }
-    }
-
-    #[inline(never)]
-    fn settle_weight(&self, stored: EntryRef<K, V>, mut owed: i64, is_new_key: bool) {
-        let Store { budget, evictor, deadlines, .. } = self.store();
-        if owed > 0 {
-            owed = budget.spend(owed);
-        }
-        if owed > 0 && deadlines.any_due(stored.born) {
-            owed = self.expire_to_pay(owed, stored.born);
-        }
-        if is_new_key || owed > 0 {
-            let mut turn = evictor.turn(self);
-            if is_new_key {
-                turn.admit(stored);
-            }
-            while owed > 0
-                && let Some(victim) = turn.evict(Some(stored.ident))
-            {
-                owed -= self.account_for(victim, RemovalCause::Evicted, Some(stored.born));
-            }
-        }
-        match owed {
-            0 => {}
-            ..0 => budget.deposit(-owed),
-            // Only removals that have yet to give their weight back leave nothing to evict.
-            _ => budget.add_to_pool(-owed),
-        }
-    }
-
-    #[cold]
-    fn expire_to_pay(&self, mut owed: i64, now: Nanos) -> i64 {
-        let mut looked_at = 0;
-        while owed > 0
-            && looked_at < SWEEP_LIMIT
-            && let Some(shard) = self.store().deadlines.next_due(now)
-        {
-            looked_at += self.sweep(shard);
-            owed = self.store().budget.spend(owed);
-        }
-        owed
-    }
-
-    /// Evicts until the cache is within its capacity, sparing `stored` if that can stay.
-    #[cold]
-    pub(super) fn pay_overdraft(&self, stored: Option<EntryRef<K, V>>) {
-        let Store { budget, evictor, .. } = self.store();
-        let keep =
-            stored.filter(|entry| entry.weight() <= budget.capacity()).map(|entry| entry.ident);
-        while let owed @ 1.. = budget.overdraft() {
-            let collected =
-                Some(budget.spend(owed)).filter(|&rest| rest < owed).map(|rest| owed - rest);
-            let evicted = || {
-                Some(self.account_for(evictor.turn(self).evict(keep)?, RemovalCause::Evicted, None))
-            };
-            let Some(paid) = collected.or_else(evicted) else { break };
-            budget.add_to_pool(paid);
         }
     }
 }

@@ -7,6 +7,7 @@ mod edit;
 mod read;
 mod removal;
 mod remove;
+mod room;
 mod write;
 
 use std::sync::Arc;
@@ -20,10 +21,10 @@ pub(crate) use write::Origin;
 use crate::clock::Nanos;
 use crate::error::Failure;
 use crate::eviction::{Budget, Evictor};
-use crate::expiry::{Deadlines, Expiry};
+use crate::expiry::{Beta, Deadlines, Expiry};
 use crate::flight::{Flight, Limiter};
 use crate::stats::Counters;
-use crate::table::{self, Table};
+use crate::table::{self, SHARDS, Table};
 use crate::tags::Tags;
 use crate::telemetry::Telemetry;
 
@@ -98,6 +99,17 @@ impl<K, V> Store<K, V> {
         };
         store.size_garbage_batches();
         store
+    }
+
+    pub(crate) fn set_beta(&self, beta: Beta) {
+        self.expiry.tuning.change(|tuning| tuning.with_beta(beta));
+        for shard in 0..SHARDS {
+            let reader = self.table.reader();
+            reader
+                .nodes(shard)
+                .filter_map(Node::entry)
+                .for_each(|entry| self.expiry.recalm(&entry));
+        }
     }
 
     /// Keeps removed values that await freeing a small share of the capacity. A count says nothing
