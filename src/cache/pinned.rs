@@ -64,8 +64,8 @@ impl<K, V, S> Cache<K, V, S> {
 }
 
 impl<K, V, S> Pinned<'_, K, V, S> {
-    /// [`Cache::iter`] without the handles. It writes nothing, so it is about twice as fast and
-    /// scales across threads.
+    /// [`Cache::iter`] without the handles. It writes nothing, so it is faster, and threads that
+    /// iterate together do not slow each other.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         let entries =
             (0..SHARDS).flat_map(|shard| self.reader.nodes(shard)).filter_map(Node::entry);

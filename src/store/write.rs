@@ -113,9 +113,8 @@ impl<K: Eq, V> Store<K, V> {
         key: &Q,
         mut decide: impl FnMut(Option<&V>) -> Compute<V>,
     ) -> Option<SharedEntry<K, V>> {
+        self.table.prefetch_group(hash);
         let edit = self.edit();
-        // For `Remove`; see the `remove` module.
-        fence(SeqCst);
         loop {
             // Taken before the old value is read, so that `invalidate_tag` voids what comes of it.
             let marks = self.hooks.tags.as_ref().map(|tags| tags.marks_of(&key.to_key()));
@@ -130,7 +129,13 @@ impl<K: Eq, V> Store<K, V> {
             match decide(old.map(|old| &old.get().value)) {
                 Compute::Keep => return old.map(|old| old.share()),
                 Compute::Remove => {
-                    if slot.is_none_or(|slot| edit.remove(&slot, RemovalCause::Invalidated)) {
+                    // See the `remove` module. Either arm confirms, after the fence, what we saw.
+                    fence(SeqCst);
+                    let is_gone = match slot {
+                        Some(slot) => edit.remove(&slot, RemovalCause::Invalidated),
+                        None => edit.slot_of(hash, key).is_none(),
+                    };
+                    if is_gone {
                         return None;
                     }
                 }

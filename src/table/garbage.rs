@@ -18,8 +18,9 @@ use crate::sync::{Acquire, Arc, AtomicU64, Release, contain_panic, thread_local}
 /// Items are handed to the epoch collector in batches of at most this many.
 const BATCH: u64 = 64;
 
-/// A backlog this long means that a pinned thread is waiting for a core.
-const CONGESTED: u64 = 64 * BATCH;
+/// A backlog this long means that a pinned thread is waiting for a core, so writers offer theirs.
+/// A longer one would outgrow the blanks and the CPU's cache.
+const CONGESTED: u64 = 8 * BATCH;
 
 /// A bin keeps at most this much freed memory for new entries.
 const BLANK_BYTES: usize = 8_192;
