@@ -55,7 +55,8 @@ pub enum LoadError<E: ?Sized> {
     TimedOut,
     /// The load would have exceeded `max_queued_loads`.
     Overloaded,
-    /// The loader asked for the key that it was loading.
+    /// The loader asked for the key that it was loading, or a listener for one whose load the
+    /// listener's own call holds up.
     Recursive,
     /// The bulk loader returned nothing for this key.
     Omitted,

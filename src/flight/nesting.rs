@@ -29,7 +29,7 @@ fn with_frames<R>(access: impl FnOnce(&mut Vec<Frame>) -> R) -> Option<R> {
 }
 
 pub(crate) fn is_inside_load(frame: Frame) -> bool {
-    with_frames(|frames| frames.contains(&frame)) == Some(true)
+    with_frames(|frames| frames.iter().any(|running| running.load == frame.load)) == Some(true)
 }
 
 pub(crate) fn is_inside_cache(cache: usize) -> bool {
@@ -53,6 +53,17 @@ pub(crate) fn call_inside<R>(frames: &[Frame], code: impl FnOnce() -> R) -> std:
     let result = catch_unwind(AssertUnwindSafe(code));
     with_frames(|stack| stack.truncate(stack.len() - frames.len()));
     result
+}
+
+/// Runs `gather`, which leads many loads before it starts any, and gives it a batch to put them in.
+/// User code that asks for one of them meanwhile is refused, since it would wait for this very call.
+#[cfg(feature = "tokio")]
+pub(crate) fn gather_loads<R>(gather: impl FnOnce(usize) -> R) -> R {
+    let place_on_stack = 0u8;
+    let batch = std::ptr::from_ref(&place_on_stack).addr();
+    // No cache: no loader runs, so the loads queue as any others do.
+    call_inside(&[Frame { cache: 0, load: batch }], || gather(batch))
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// [`call_inside`] for each poll of a loader.

@@ -41,7 +41,7 @@ pub(crate) struct Flight<K, V> {
     /// When `load_timeout` runs out. It publishes nothing, so Relaxed serves.
     deadline: AtomicU64,
     pub queue_place: QueuePlace,
-    /// The address of the first load of its batch, or zero. Only that batch's task acts on it.
+    /// An address that names its batch, or zero. Only whoever gathers or runs that batch acts on it.
     batch: AtomicUsize,
     /// Taken before the load begins, so an `invalidate_tag` during it voids the result.
     pub marks: Marks,
@@ -93,12 +93,12 @@ impl<K, V> Flight<K, V> {
 
     #[inline]
     pub(crate) fn batch(&self) -> Option<usize> {
-        Some(self.batch.load(Relaxed)).filter(|&first| first != 0)
+        Some(self.batch.load(Relaxed)).filter(|&batch| batch != 0)
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) fn set_batch(&self, first: usize) {
-        self.batch.store(first, Relaxed);
+    pub(crate) fn set_batch(&self, batch: usize) {
+        self.batch.store(batch, Relaxed);
     }
 
     /// [`NEVER`] until the loader starts.

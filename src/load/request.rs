@@ -47,6 +47,8 @@ pub(crate) struct Request<'a, K, V, Q: ?Sized> {
     /// The caller cannot take an error, so it outlasts limits and others' failures.
     pub(super) is_infallible: bool,
     pub patience: Timer,
+    /// The batch that the caller is gathering. It may join those loads, for a key that it repeats.
+    pub gathering: Option<usize>,
     ignores_remembered: bool,
     is_counted: bool,
 }
@@ -63,6 +65,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
             intent,
             is_infallible: false,
             patience,
+            gathering: None,
             ignores_remembered: is_reload,
             is_counted: is_reload,
         }
@@ -130,7 +133,10 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
                 Look::Raced
             } else if let Some(remembered) = remembered {
                 Look::Decided(Step::Done(Err(remembered.failure.clone())))
-            } else if nesting::is_inside_load(store.frame(&load)) {
+            } else if let frame = store.frame(&load)
+                && nesting::is_inside_load(frame)
+                && self.gathering != Some(frame.load)
+            {
                 Look::Decided(Step::Done(Err(Failure::Recursive)))
             } else if is_overdue(&load, now) {
                 Look::Overdue(load)

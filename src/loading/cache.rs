@@ -12,6 +12,7 @@ use equivalent::Equivalent;
 use super::runner::{BackgroundLead, Purpose, Runner};
 use crate::cache::{Cache, Entry, WeakCache};
 use crate::error::LoadError;
+use crate::flight::nesting;
 use crate::key::{DefaultHasher, ToKey};
 use crate::load::{Intent, Lead, Request, Step, out_of_line};
 use crate::table::{EntryRef, KeyHash, STRIDE, SharedEntry};
@@ -142,7 +143,7 @@ where
         // Collected here, so that the future is `Send` whatever the iterator is.
         let keys: Vec<_> = keys.into_iter().map(|key| (key, self.hash(key))).collect();
         async move {
-            // All hits come first: they may run listeners, which must not meet an unspawned load.
+            // All hits come first: they may run listeners, which an unspawned load would refuse.
             let (mut results, mut requests) = (Vec::with_capacity(keys.len()), Vec::new());
             for (position, &(key, hash)) in keys.iter().enumerate() {
                 if position.is_multiple_of(STRIDE) {
@@ -155,10 +156,7 @@ where
                     LoadError::Omitted
                 }));
             }
-            let mut batches = Batches::default();
-            let steps: Vec<_> =
-                requests.iter_mut().map(|(_, request)| self.begin(request, &mut batches)).collect();
-            self.spawn(batches);
+            let steps = self.begin_together(requests.iter_mut().map(|(_, request)| request));
             let mut patience = None;
             for ((position, mut request), step) in requests.into_iter().zip(steps) {
                 // One `wait_timeout` covers the whole call.
@@ -207,6 +205,7 @@ where
             step => return step,
         };
         let lead = Lead::new(Arc::downgrade(&self.store), load.clone());
+        request.gathering.inspect(|&batch| load.state.set_batch(batch));
         if let Some(current) = current {
             batches.refreshes.push(lead);
             return Step::Done(Ok(current));
@@ -224,6 +223,24 @@ where
         let step = self.begin(request, &mut batches);
         self.spawn(batches);
         step
+    }
+
+    fn begin_together<'r, 'a: 'r, Q: ToKey<K> + ?Sized + 'a>(
+        &self,
+        requests: impl Iterator<Item = &'r mut Request<'a, K, V, Q>>,
+    ) -> Vec<Step<K, V>> {
+        nesting::gather_loads(|batch| {
+            let mut batches = Batches::default();
+            let steps = requests.map(|request| {
+                request.gathering = Some(batch);
+                let step = self.begin(request, &mut batches);
+                request.gathering = None;
+                step
+            });
+            let steps = steps.collect();
+            self.spawn(batches);
+            steps
+        })
     }
 
     fn spawn(&self, batches: Batches<K, V>) {

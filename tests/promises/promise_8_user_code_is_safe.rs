@@ -262,3 +262,36 @@ fn a_listener_that_asks_for_a_key_of_the_running_batch_is_refused() {
         assert_eq!(answers.take(), [Err(LoadError::Recursive)]);
     });
 }
+
+#[test]
+fn a_listener_that_asks_for_a_key_whose_batch_is_still_being_gathered_is_refused() {
+    type Own = Arc<OnceLock<WeakCache<Key, u64>>>;
+    /// When key 2 fails, its listener asks for `key`.
+    fn with_listener(key: Key, configure: fn(Builder) -> Builder) -> (Subject, Log<Outcome>) {
+        let (own, answers) = (Own::default(), Log::default());
+        let (cache, log) = (Arc::clone(&own), answers.clone());
+        let subject = Subject::with(Kind::Loading, |builder| {
+            configure(builder).on_load_error(move |&failed, _| {
+                if let (2, Some(cache)) = (failed, cache.get().and_then(WeakCache::upgrade)) {
+                    log.push(cache.get_or_load(&key, || Ok(0)));
+                }
+            })
+        });
+        own.set(Cache::downgrade(subject.loading())).unwrap();
+        (subject, answers)
+    }
+    without_hanging(|| {
+        let (cache, answers) = with_listener(1, |builder| builder.load_timeout(secs(3_600)));
+        let _hung = cache.start_gated(2);
+        cache.clock.advance(secs(3_600));
+        assert_eq!(block_on(cache.loading().get_many(&[1, 2, 1])), [Ok(1), Ok(1), Ok(1)]);
+        assert_eq!(answers.take(), [Err(LoadError::Recursive)]);
+
+        let (cache, answers) =
+            with_listener(3, |builder| builder.max_concurrent_loads(1).max_queued_loads(0));
+        let _running = cache.start_gated(1);
+        let results = block_on(cache.loading().get_many(&[2, 3]));
+        assert_eq!(results, [Err(LoadError::Overloaded), Err(LoadError::Overloaded)]);
+        assert_eq!(answers.take(), [Err(LoadError::Recursive)]);
+    });
+}
