@@ -81,7 +81,7 @@ impl<'a> Sampler<'a> {
         let Self { cell, requests, .. } = *self;
         let Filled { subject, served } = self.cache;
         let (subject, length) = (&**subject, requests.all().len());
-        let stride = (operations as usize / (64 * cell.threads)).max(1).next_multiple_of(BATCH);
+        let stride = stride(operations as usize, cell.threads, length);
         let goal = served.load(Ordering::Relaxed) + operations as usize;
         let shares = together(&mut vec![(); cell.threads], |()| {
             let mut tally = Tally::default();
@@ -126,4 +126,10 @@ impl<'a> Sampler<'a> {
             load_share: loads as f64 / operations as f64,
         })
     }
+}
+
+/// How many requests a thread claims at once. A stride stops at the stream's end, so it must be well
+/// short of the stream's `length`: one that always stopped early would let the warm-up double for ever.
+fn stride(operations: usize, threads: usize, length: usize) -> usize {
+    (operations / (64 * threads)).clamp(1, length / 4).next_multiple_of(BATCH)
 }
