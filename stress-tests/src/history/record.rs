@@ -24,7 +24,7 @@ const MISCHIEF: Mischief = Mischief { yields: 1_500, panics: 0 };
 pub struct Workload {
     /// How many keys the threads share.
     pub keys: u32,
-    /// Below `keys`, the cache evicts.
+    /// The cache may evict unless there is room for each key and each thread's write in progress.
     pub capacity: u64,
     /// In ticks, of which a call takes two or more.
     pub ttl: Option<Tick>,
@@ -76,7 +76,8 @@ impl Workload {
             recorder.by_key.into_iter()
         });
         let keys = (0..self.keys).map(|_| logs.iter_mut().flat_map(Iterator::next).collect());
-        let rules = Rules { evicts: self.capacity < self.keys.into(), ttl: self.ttl };
+        let evicts = self.capacity < u64::from(self.keys) + THREADS as u64;
+        let rules = Rules { evicts, ttl: self.ttl };
         Recording { keys: keys.collect(), rules }
     }
 }
