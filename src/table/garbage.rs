@@ -13,7 +13,7 @@ use super::entry::{Blank, Entry, SharedEntry};
 use super::epoch;
 use super::group::Group;
 use super::pending::Pending;
-use crate::sync::{Acquire, Arc, AtomicU64, Release, contain_panic, thread_local};
+use crate::sync::{Acquire, Arc, AtomicU64, Relaxed, Release, contain_panic, thread_local};
 
 /// Items are handed to the epoch collector in batches of at most this many.
 const BATCH: u64 = 64;
@@ -125,8 +125,11 @@ impl<K, V, P> Bin<K, V, P> {
             self.sealed = retired;
             let safe = Arc::clone(&self.safe);
             // Release pairs with the Acquire in `free_ripe`: the readers' unpinning, which the
-            // collector has seen, comes before the free.
-            guard.defer(move || safe.fetch_max(retired, Release));
+            // collector has seen, comes before the free. Not `fetch_max`, which ThreadSanitizer
+            // cannot see: it would report the free as a race.
+            guard.defer(move || {
+                safe.fetch_update(Release, Relaxed, |old| (old < retired).then_some(retired))
+            });
         }
         epoch::let_advance();
         // Otherwise the closure would wait in this thread's bag, for ever if the thread idles.
