@@ -111,7 +111,7 @@ where
         let write = Write::Insert { subject, version, record: bytes, lifetime: record.lifetime };
 
         let weak = Arc::downgrade(store);
-        let lead = match Request::new(store, hash, key, Intent::Reload).begin() {
+        let lead = match Request::new(store, hash, key, Intent::Reload).begin(None) {
             Step::Lead(load, _) => Some(Lead::new(weak.clone(), load)),
             Step::Wait(_) | Step::Done(_) => None,
         };

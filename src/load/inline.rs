@@ -26,7 +26,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
         Fut: Future<Output = Result<V, E>>,
     {
         loop {
-            let (answer, own_refresh) = match self.begin() {
+            let (answer, own_refresh) = match self.begin(None) {
                 Step::Done(answer) => (Some(answer), false),
                 Step::Wait(load) => (self.wait(&load).await, false),
                 Step::Lead(load, current) => {

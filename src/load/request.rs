@@ -47,8 +47,6 @@ pub(crate) struct Request<'a, K, V, Q: ?Sized> {
     /// The caller cannot take an error, so it outlasts limits and others' failures.
     pub(super) is_infallible: bool,
     pub patience: Timer,
-    /// The batch that the caller is gathering. It may join those loads, for a key that it repeats.
-    pub gathering: Option<usize>,
     ignores_remembered: bool,
     is_counted: bool,
 }
@@ -65,7 +63,6 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
             intent,
             is_infallible: false,
             patience,
-            gathering: None,
             ignores_remembered: is_reload,
             is_counted: is_reload,
         }
@@ -76,10 +73,11 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
         Self { is_infallible: true, patience: Timer::Never, ignores_remembered: true, ..self }
     }
 
+    /// A caller that is `gathering` a batch may join that batch's loads, for a key that it repeats.
     #[inline]
-    pub(crate) fn begin(&mut self) -> Step<K, V> {
+    pub(crate) fn begin(&mut self, gathering: Option<usize>) -> Step<K, V> {
         let step = loop {
-            match self.look() {
+            match self.look(gathering) {
                 Look::Decided(step) => break step,
                 Look::Overdue(load) => self.store.fail(&load, &Failure::TimedOut),
                 Look::Raced => {}
@@ -95,7 +93,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
     }
 
     #[inline]
-    fn look(&self) -> Look<K, V> {
+    fn look(&self, gathering: Option<usize>) -> Look<K, V> {
         let Self { store, hash, key, .. } = *self;
         let writer = store.table.writer();
         // A value's `Drop` that asked for our key would wait for a load that we have yet to run.
@@ -135,7 +133,7 @@ impl<'a, K: Eq, V, Q: ToKey<K> + ?Sized> Request<'a, K, V, Q> {
                 Look::Decided(Step::Done(Err(remembered.failure.clone())))
             } else if let frame = store.frame(&load)
                 && nesting::is_inside_load(frame)
-                && self.gathering != Some(frame.load)
+                && gathering != Some(frame.load)
             {
                 Look::Decided(Step::Done(Err(Failure::Recursive)))
             } else if is_overdue(&load, now) {

@@ -156,7 +156,18 @@ where
                     LoadError::Omitted
                 }));
             }
-            let steps = self.begin_together(requests.iter_mut().map(|(_, request)| request));
+            if requests.is_empty() {
+                return results;
+            }
+            let steps = nesting::gather_loads(|batch| {
+                let mut batches = Batches::default();
+                let steps: Vec<_> = requests
+                    .iter_mut()
+                    .map(|(_, request)| self.begin(request, &mut batches, Some(batch)))
+                    .collect();
+                self.spawn(batches);
+                steps
+            });
             let mut patience = None;
             for ((position, mut request), step) in requests.into_iter().zip(steps) {
                 // One `wait_timeout` covers the whole call.
@@ -199,13 +210,16 @@ where
         &self,
         request: &mut Request<K, V, Q>,
         batches: &mut Batches<K, V>,
+        gathering: Option<usize>,
     ) -> Step<K, V> {
-        let (load, current) = match request.begin() {
+        let (load, current) = match request.begin(gathering) {
             Step::Lead(load, current) => (load, current),
             step => return step,
         };
         let lead = Lead::new(Arc::downgrade(&self.store), load.clone());
-        request.gathering.inspect(|&batch| load.state.set_batch(batch));
+        if let Some(batch) = gathering {
+            load.state.set_batch(batch);
+        }
         if let Some(current) = current {
             batches.refreshes.push(lead);
             return Step::Done(Ok(current));
@@ -220,27 +234,9 @@ where
 
     fn begin_alone<Q: ToKey<K> + ?Sized>(&self, request: &mut Request<K, V, Q>) -> Step<K, V> {
         let mut batches = Batches::default();
-        let step = self.begin(request, &mut batches);
+        let step = self.begin(request, &mut batches, None);
         self.spawn(batches);
         step
-    }
-
-    fn begin_together<'r, 'a: 'r, Q: ToKey<K> + ?Sized + 'a>(
-        &self,
-        requests: impl Iterator<Item = &'r mut Request<'a, K, V, Q>>,
-    ) -> Vec<Step<K, V>> {
-        nesting::gather_loads(|batch| {
-            let mut batches = Batches::default();
-            let steps = requests.map(|request| {
-                request.gathering = Some(batch);
-                let step = self.begin(request, &mut batches);
-                request.gathering = None;
-                step
-            });
-            let steps = steps.collect();
-            self.spawn(batches);
-            steps
-        })
     }
 
     fn spawn(&self, batches: Batches<K, V>) {

@@ -19,7 +19,7 @@ use crate::sync::{Acquire, Arc, AtomicU64, Relaxed, Release, contain_panic, thre
 const BATCH: u64 = 64;
 
 /// A backlog this long means that a pinned thread is waiting for a core, so writers offer theirs.
-/// A longer one would outgrow the blanks and the CPU's cache.
+/// A longer one sends more memory round through the allocator, which slows every write.
 const CONGESTED: u64 = 8 * BATCH;
 
 /// A bin keeps at most this much freed memory for new entries.
